@@ -1,0 +1,1 @@
+"""Decoding, levelling and writing audio, and the frame arithmetic everything else shares."""

@@ -1,0 +1,22 @@
+"""Choosing a device, and the number format it runs fastest."""
+
+import torch
+
+from dddmvc.errors import InputError
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device, or by default a CUDA card if there is one and otherwise the CPU."""
+    if name is None or name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"device {name}: {str(error).splitlines()[0]}") from None
+
+
+def native_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware has bfloat16 instructions. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

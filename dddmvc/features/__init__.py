@@ -1,0 +1,1 @@
+"""What the networks hear: mel frames, content features and pitch."""
