@@ -1,0 +1,1 @@
+"""The decoupled SDE and its samplers. They know nothing of the networks."""

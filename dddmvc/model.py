@@ -1,0 +1,140 @@
+"""DDDM: a speaker encoder, two priors and two denoisers."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from dddmvc.diffusion import sde
+from dddmvc.diffusion.samplers import SamplerName, sample
+from dddmvc.errors import require_range
+from dddmvc.networks.denoisers import Conditions, Denoiser
+from dddmvc.networks.priors import Prior, Speech
+from dddmvc.networks.registry import storable
+from dddmvc.networks.speaker import SpeakerEncoder, Style
+
+Fields = TypeVar("Fields", Speech, Style)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How to run the reverse diffusion.
+
+    Attributes:
+        steps: Solver steps. With 0 the result is the sum of the priors.
+        sampler: `ml` (maximum likelihood), `em` (Euler-Maruyama) or `pf` (probability flow).
+        temperature: Scales all the noise. The paper's is 1.
+    """
+
+    steps: int
+    sampler: SamplerName
+    temperature: float
+
+    def __post_init__(self) -> None:
+        require_range("number of steps", self.steps, 0, 1000)
+        require_range("temperature", self.temperature, 0, 2)
+
+    def changed(self, **settings: Any) -> "Sampling":
+        """A copy with those of the settings that are not None."""
+        return replace(self, **{name: value for name, value in settings.items() if value is not None})
+
+
+@storable
+class DDDM(nn.Module):
+    """Args:
+    speaker_encoder: Reference speech to style.
+    source_prior: Pitch and style to Z_src.
+    filter_prior: Content and style to Z_ftr.
+    source_denoiser: The source branch's. With None, one branch starts from the priors' sum.
+    filter_denoiser: The filter branch's.
+    preconditioned: The denoisers predict a velocity, not the score. They are then trained on
+        that velocity's error, which does not reach the priors.
+    steps: Default for `Sampling`.
+    sampler: Default for `Sampling`.
+    temperature: Default for `Sampling`.
+    """
+
+    def __init__(
+        self,
+        speaker_encoder: SpeakerEncoder,
+        source_prior: Prior,
+        filter_prior: Prior,
+        source_denoiser: Denoiser | None,
+        filter_denoiser: Denoiser,
+        preconditioned: bool = False,
+        steps: int = 6,
+        sampler: SamplerName = "ml",
+        temperature: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.speaker_encoder = speaker_encoder
+        self.source_prior, self.filter_prior = source_prior, filter_prior
+        self.source_denoiser, self.filter_denoiser = source_denoiser, filter_denoiser
+        self.preconditioned = preconditioned
+        self.sampling = Sampling(steps, sampler, temperature)
+
+    def priors(self, speech: Speech, style: Style) -> Tensor:
+        """Z_src and Z_ftr, as (2, B, T, M)."""
+        priors = torch.stack([self.source_prior(speech, style), self.filter_prior(speech, style)])
+        return priors.float() * speech.mask[..., None]
+
+    def convert(
+        self,
+        priors: Tensor,
+        mel: Tensor,
+        style: Style,
+        mask: Tensor,
+        how: Sampling,
+        generator: torch.Generator,
+    ) -> Tensor:
+        """Refine the priors into a (B, T, M) mel. Noise comes from the CPU, so devices agree."""
+        if how.steps == 0:
+            return priors.sum(0)
+
+        def noise() -> Tensor:
+            return how.temperature * torch.randn(mel.shape, generator=generator).to(mel.device)
+
+        branches = self._branches(priors)
+        return sample(self.score(branches, style, mask), branches, mel, noise, how.steps, how.sampler)
+
+    def score(self, branches: Tensor, style: Style, mask: Tensor) -> sde.Score:
+        """The sum of the denoisers, as a function of state and time."""
+        denoisers, total = filter(None, (self.source_denoiser, self.filter_denoiser)), branches.sum(0)
+        paired = list(zip(denoisers, branches, strict=True))
+
+        def predict(states: Tensor, t: Tensor) -> Tensor:
+            shares = [
+                denoiser(state, Conditions(prior, total, style, t, mask)).float()
+                for (denoiser, prior), state in zip(paired, states, strict=True)
+            ]
+            return torch.stack(shares).sum(0) * mask[..., None]
+
+        return sde.preconditioned(predict, branches) if self.preconditioned else predict
+
+    def errors(
+        self, mel: Tensor, speech: Speech, style: Style, partners: Tensor, t: Tensor, noise: Tensor
+    ) -> dict[str, Tensor]:
+        """The two training losses for each frame, (B, T). Average them over the mask.
+
+        Prior mixup: item i is diffused towards priors made with the style of item `partners[i]`,
+        while the denoisers are given its own, so that they learn to put the voice right.
+        """
+        priors = self.priors(speech, style)
+        swapped = (partners != torch.arange(len(partners), device=partners.device)).nonzero()[:, 0]
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.preconditioned):
+            mixed = priors.clone()
+            if len(swapped):
+                mixed[:, swapped] = self.priors(_take(speech, swapped), _take(style, partners[swapped]))
+        branches = self._branches(mixed)
+        error = sde.noise_error(self.score(branches, style, speech.mask), mel, branches, t, noise)
+        if self.preconditioned:
+            error = error / sde.gamma(t)[:, None, None]
+        return {"diffusion": error.square().mean(-1), "prior": (mel - priors.sum(0)).abs().mean(-1)}
+
+    def _branches(self, priors: Tensor) -> Tensor:
+        return priors.sum(0, keepdim=True) if self.source_denoiser is None else priors
+
+
+def _take(fields: Fields, items: Tensor) -> Fields:
+    return type(fields)(*(field[items] for field in fields))

@@ -1,0 +1,24 @@
+"""Plain `nn.Module`s. Importing the package registers every class a saved model may name."""
+
+from dddmvc.networks.denoisers import ConvDenoiser
+from dddmvc.networks.discriminator import MultiScaleSTFTDiscriminator
+from dddmvc.networks.harmonic import HarmonicNoiseVocoder
+from dddmvc.networks.hifigan import HiFiGAN
+from dddmvc.networks.priors import ConvFilterPrior, ConvSourcePrior, WaveNetFilterPrior, WaveNetSourcePrior
+from dddmvc.networks.speaker import SpeakerEncoder
+from dddmvc.networks.unet import UNet
+from dddmvc.networks.vqvae import PitchVQVAE
+
+__all__ = [
+    "ConvDenoiser",
+    "ConvFilterPrior",
+    "ConvSourcePrior",
+    "HarmonicNoiseVocoder",
+    "HiFiGAN",
+    "MultiScaleSTFTDiscriminator",
+    "PitchVQVAE",
+    "SpeakerEncoder",
+    "UNet",
+    "WaveNetFilterPrior",
+    "WaveNetSourcePrior",
+]

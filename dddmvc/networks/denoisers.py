@@ -1,0 +1,54 @@
+"""What a denoiser is given, and the 1-D denoiser of the compact preset."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dddmvc.features.mel import MEL_SPREAD, N_MELS
+from dddmvc.networks.layers import ConvNeXt, time_embedding, zeroed
+from dddmvc.networks.registry import storable
+from dddmvc.networks.speaker import Style
+
+
+class Conditions(NamedTuple):
+    """The branch's own prior and the sum of both, each (B, T, M); the voice; time (B,); mask."""
+
+    prior: Tensor
+    total: Tensor
+    style: Style
+    t: Tensor
+    mask: Tensor
+
+
+class Denoiser(nn.Module):
+    """Maps one branch's noisy state (B, T, M) to its share of the prediction."""
+
+    def forward(self, noisy: Tensor, given: Conditions) -> Tensor:
+        raise NotImplementedError
+
+
+@storable
+class ConvDenoiser(Denoiser):
+    """ConvNeXt blocks along time that also attend to the reference's frames."""
+
+    def __init__(
+        self, width: int = 128, blocks: int = 3, attend_before: tuple[int, ...] = (1,), style_width: int = 128
+    ) -> None:
+        super().__init__()
+        self.width = width
+        self.embed = nn.Linear(3 * N_MELS, width)
+        self.embed_memory = nn.Linear(style_width + N_MELS, width)
+        self.condition = nn.Sequential(nn.Linear(width + style_width, width), nn.GELU())
+        self.blocks = ConvNeXt(width, blocks, width, attend_before)
+        self.out = zeroed(nn.Linear(width, 2 * N_MELS))
+
+    def forward(self, noisy: Tensor, given: Conditions) -> Tensor:
+        style = given.style
+        centred = given.total - style.mean_mel[:, None]
+        h = self.embed(torch.cat([noisy, given.prior / MEL_SPREAD, centred / MEL_SPREAD], -1))
+        # A slow clock: the paper's fastest sinusoids would only be noise to a network this small.
+        condition = self.condition(torch.cat([time_embedding(given.t / 50, self.width), style.vector], 1))
+        h = self.blocks(h, given.mask, condition, self.embed_memory(style.frames), style.mask)
+        offset, gain = self.out(h).float().chunk(2, -1)
+        return torch.addcmul(offset, gain, noisy)

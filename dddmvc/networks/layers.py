@@ -1,0 +1,119 @@
+"""Layers that several networks share. All take (B, T, C) frames and a (B, T) mask."""
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils import parametrize
+
+from dddmvc.networks.registry import Network
+
+
+def zeroed(layer: nn.Linear) -> nn.Linear:
+    """Start a layer at zero, so that the branch it ends adds nothing until it has trained."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def fold_weight_norm(network: Network) -> Network:
+    """Compute each weight-normed weight once and for all. The network can no longer be saved."""
+    for layer in list(network.modules()):
+        if parametrize.is_parametrized(layer, "weight"):
+            parametrize.remove_parametrizations(layer, "weight")
+    return network
+
+
+def masked_mean(frames: Tensor, mask: Tensor) -> Tensor:
+    """(B, T, C) -> (B, C), over real frames."""
+    return (frames * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+
+def time_embedding(t: Tensor, width: int) -> Tensor:
+    """(B,) diffusion times -> (B, width) sinusoids."""
+    half = width // 2
+    angle = 1000 * t[:, None] * 10_000 ** (-torch.arange(half, device=t.device) / (half - 1))
+    return torch.cat([angle.sin(), angle.cos()], 1)
+
+
+class FrameConv(nn.Conv1d):
+    """A convolution along time that keeps the length and never hears padding."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, groups: int = 1) -> None:
+        super().__init__(inputs, outputs, kernel, padding=kernel // 2, groups=groups)
+
+    def forward(self, frames: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
+        # As a channels-last image, so that the frames need no transposed copy.
+        image = (frames * mask[..., None])[:, None].permute(0, 3, 1, 2)
+        padding = (0, self.kernel_size[0] // 2)
+        image = F.conv2d(image, self.weight[:, :, None], self.bias, padding=padding, groups=self.groups)
+        return image.permute(0, 2, 3, 1)[:, 0]
+
+
+class Attention(nn.Module):
+    """Multi-head attention without positions. It starts by seeking frames like the query."""
+
+    def __init__(self, width: int, heads: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
+        nn.init.xavier_uniform_(self.query.weight)
+        nn.init.xavier_uniform_(self.value.weight)
+        self.key.load_state_dict(self.query.state_dict())
+
+    def forward(self, frames: Tensor, context: Tensor, context_mask: Tensor) -> Tensor:
+        q, k, v = (
+            rearrange(x, "b t (h c) -> b h t c", h=self.heads)
+            for x in (self.query(frames), self.key(context), self.value(context))
+        )
+        logits = (q * q.shape[-1] ** -0.5 @ k.mT).masked_fill_(~context_mask[:, None, None], -1e4)
+        weights = F.dropout(logits.softmax(-1), self.dropout, self.training)
+        attended: Tensor = self.out(rearrange(weights @ v, "b h t c -> b t (h c)"))
+        return attended
+
+
+class ConvNeXtBlock(nn.Module):
+    """A ConvNeXt block whose norm is scaled and shifted by a condition, if it has one."""
+
+    def __init__(self, width: int, condition_width: int) -> None:
+        super().__init__()
+        self.mix = FrameConv(width, width, 7, groups=width)
+        self.modulation = zeroed(nn.Linear(condition_width, 2 * width)) if condition_width else None
+        self.expand = nn.Linear(width, 3 * width)
+        self.contract = zeroed(nn.Linear(3 * width, width))
+
+    def forward(self, frames: Tensor, mask: Tensor, condition: Tensor | None) -> Tensor:
+        h = F.layer_norm(self.mix(frames, mask), frames.shape[-1:])
+        if self.modulation is not None:
+            scale, shift = self.modulation(condition)[:, None].chunk(2, -1)
+            h = torch.addcmul(shift, h, 1 + scale)
+        result: Tensor = frames + self.contract(F.gelu(self.expand(h)))
+        return result
+
+
+class ConvNeXt(nn.Module):
+    """ConvNeXt blocks, with attention over a memory of reference frames before those listed."""
+
+    def __init__(
+        self, width: int, blocks: int, condition_width: int = 0, attend_before: tuple[int, ...] = ()
+    ) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(ConvNeXtBlock(width, condition_width) for _ in range(blocks))
+        self.attention = nn.ModuleDict({str(i): Attention(width, max(1, width // 64)) for i in attend_before})
+
+    def forward(
+        self,
+        frames: Tensor,
+        mask: Tensor,
+        condition: Tensor | None = None,
+        memory: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+    ) -> Tensor:
+        width = frames.shape[-1:]
+        if memory is not None:
+            memory = F.layer_norm(memory, width)
+        for i, block in enumerate(self.blocks):
+            if str(i) in self.attention:
+                frames = frames + self.attention[str(i)](F.layer_norm(frames, width), memory, memory_mask)
+            frames = block(frames, mask, condition)
+        return frames

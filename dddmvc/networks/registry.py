@@ -1,0 +1,50 @@
+"""Describing a network as JSON, and building it again from registered classes alone."""
+
+import functools
+import inspect
+from typing import Any, TypeVar
+
+from torch import nn
+
+from dddmvc.errors import InputError
+
+Spec = dict[str, Any]
+Network = TypeVar("Network", bound=nn.Module)
+_CLASSES: dict[str, type[nn.Module]] = {}
+
+
+def storable(cls: type[Network]) -> type[Network]:
+    """Register a class, and make its instances remember the arguments they were built with."""
+    construct, signature = cls.__init__, inspect.signature(cls.__init__)
+
+    @functools.wraps(construct)
+    def remembering(self: Any, *args: Any, **kwargs: Any) -> None:
+        construct(self, *args, **kwargs)
+        bound = signature.bind(self, *args, **kwargs)
+        bound.apply_defaults()
+        arguments = {name: value for name, value in bound.arguments.items() if name != "self"}
+        self.spec = {"class": cls.__name__} | {
+            name: describe(value) if isinstance(value, nn.Module) else value
+            for name, value in arguments.items()
+        }
+
+    setattr(cls, "__init__", remembering)  # noqa: B010
+    _CLASSES[cls.__name__] = cls
+    return cls
+
+
+def describe(network: nn.Module) -> Spec:
+    """The class name and constructor arguments of a `storable` network, nested."""
+    if "spec" not in vars(network):
+        raise InputError(f"{type(network).__name__} cannot be saved: decorate it with @storable")
+    spec: Spec = vars(network)["spec"]
+    return spec
+
+
+def build(spec: Spec) -> nn.Module:
+    """The inverse of `describe`."""
+    arguments = dict(spec)
+    name = arguments.pop("class")
+    if name not in _CLASSES:
+        raise InputError(f"it names {name!r}, which is not a dddmvc network")
+    return _CLASSES[name](**{k: build(v) if isinstance(v, dict) else v for k, v in arguments.items()})

@@ -1,0 +1,132 @@
+"""The speaker encoder: one style encoder, run on speech and on its time reversal (REWIND)."""
+
+from typing import Literal, NamedTuple, get_args
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dddmvc.errors import InputError
+from dddmvc.features.mel import MEL_SPREAD, N_MELS
+from dddmvc.networks.layers import Attention, FrameConv, masked_mean, zeroed
+from dddmvc.networks.registry import storable
+
+Fusion = Literal["forward", "reversed", "fixed", "learned", "cross_attention"]
+
+
+class Reference(NamedTuple):
+    """Speech in the wanted voice: mel (B, T, M), content (B, T, D) and mask (B, T)."""
+
+    mel: Tensor
+    content: Tensor
+    mask: Tensor
+
+
+class Style(NamedTuple):
+    """A voice as the networks take it.
+
+    Attributes:
+        vector: (B, C), the paper's S.
+        mean_mel: (B, M), the reference's mean log-mel.
+        frames: (B, T, C + M), the frames that S pools, beside the reference's centred mel.
+        content: (B, T, D), the reference's content.
+        mask: (B, T).
+    """
+
+    vector: Tensor
+    mean_mel: Tensor
+    frames: Tensor
+    content: Tensor
+    mask: Tensor
+
+
+def reverse(frames: Tensor, mask: Tensor) -> Tensor:
+    """Reverse each item of (B, T, C) within its own length. Padding stays at the end."""
+    index = torch.arange(mask.shape[1], device=mask.device)
+    index = torch.where(mask, mask.sum(1, keepdim=True) - 1 - index, index)
+    return frames[torch.arange(len(mask), device=mask.device)[:, None], index]
+
+
+class StyleEncoder(nn.Module):
+    """Meta-StyleSpeech's encoder, without its final pooling: (B, T, M) -> (B, T, C)."""
+
+    def __init__(self, width: int, attention_layers: int, dropout: float) -> None:
+        super().__init__()
+        self.spectral = nn.ModuleList([nn.Linear(N_MELS, width), nn.Linear(width, width)])
+        self.temporal = nn.ModuleList(FrameConv(width, 2 * width, 5) for _ in range(2))
+        layers = [Attention(width, 2, dropout) for _ in range(attention_layers)]
+        for layer in layers[1:]:  # A model trained with one layer can grow more.
+            zeroed(layer.out)
+        self.attention = nn.ModuleList(layers)
+        self.out = nn.Linear(width, width)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, mel: Tensor, mask: Tensor) -> Tensor:
+        h = mel
+        for linear in self.spectral:
+            h = self.dropout(F.mish(linear(h)))
+        for conv in self.temporal:
+            h = h + self.dropout(F.glu(conv(h, mask)))
+        for attention in self.attention:
+            h = h + self.dropout(attention(h, h, mask))
+        frames: Tensor = self.out(h)
+        return frames
+
+
+@storable
+class SpeakerEncoder(nn.Module):
+    """S = α·S_forward + β·S_reversed, from one shared style encoder.
+
+    Args:
+        width: Channels, and the size of S.
+        attention_layers: Self-attention layers: one in DDDM-VC, two in REWIND.
+        fusion: `forward` or `reversed` uses that direction alone. `fixed` keeps α and β, `learned`
+            trains them, and `cross_attention` also lets each direction's frames attend to the
+            other's before they are pooled.
+        alpha: The forward weight, or its starting value. β starts at 1 − α.
+        dropout: In the style encoder.
+    """
+
+    def __init__(
+        self,
+        width: int = 256,
+        attention_layers: int = 2,
+        fusion: Fusion = "cross_attention",
+        alpha: float = 0.5,
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__()
+        if fusion not in get_args(Fusion):
+            raise InputError(f"fusion {fusion!r} is not one of {', '.join(get_args(Fusion))}")
+        self.fusion = fusion
+        self.encoder = StyleEncoder(width, attention_layers, dropout)
+        alpha = {"forward": 1.0, "reversed": 0.0}.get(fusion, alpha)
+        self.weights = torch.tensor([alpha, 1 - alpha])
+        if fusion in ("learned", "cross_attention"):
+            self.weights = nn.Parameter(self.weights)
+        if fusion == "cross_attention":
+            self.cross_attention = Attention(width, 2)
+            zeroed(self.cross_attention.out)
+
+    def forward(self, reference: Reference) -> Style:
+        mel, content, mask = reference
+        frames, mean_mel = self._fused(mel, mask), masked_mean(mel, mask)
+        centred = (mel - mean_mel[:, None]) / MEL_SPREAD
+        memory = torch.cat([frames, centred.to(frames.dtype)], -1)
+        return Style(masked_mean(frames, mask), mean_mel, memory, content, mask)
+
+    def _fused(self, mel: Tensor, mask: Tensor) -> Tensor:
+        frames: Tensor
+        if self.fusion == "forward":
+            frames = self.encoder(mel, mask)
+        elif self.fusion == "reversed":
+            frames = reverse(self.encoder(reverse(mel, mask), mask), mask)
+        else:
+            masks = mask.repeat(2, 1)
+            both = self.encoder(torch.cat([mel, reverse(mel, mask)]), masks)
+            if self.fusion == "cross_attention":
+                both = both + self.cross_attention(both, both.roll(len(mel), 0), masks)
+            forward, backward = both.chunk(2)
+            alpha, beta = self.weights
+            frames = alpha * forward + beta * reverse(backward, mask)
+        return frames

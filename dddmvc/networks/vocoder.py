@@ -1,0 +1,36 @@
+"""What every vocoder offers."""
+
+import torch
+from torch import Tensor, nn
+
+from dddmvc.audio.frames import HOP, PITCH_HOP, SAMPLE_RATE, chunks
+
+
+class Vocoder(nn.Module):
+    """Turns frames, either log-mel or content features, into sound."""
+
+    needs_pitch = True
+
+    def forward(self, frames: Tensor, contour: Tensor, noise: Tensor, phase: float = 0.0) -> Tensor:
+        """(B, T, C) -> (B, L).
+
+        Args:
+            frames: What to voice.
+            contour: (B, T, 4, 2), the pitch.
+            noise: (B, L), standard normal.
+            phase: Cycles of F0 that came before the first frame.
+        """
+        raise NotImplementedError
+
+    def synthesise(self, frames: Tensor, contour: Tensor, generator: torch.Generator) -> Tensor:
+        """(T, C) of any length -> (L,) on the CPU, in chunks that agree on the phase of F0."""
+        device = next(self.parameters()).device
+        hz = contour[..., 0].flatten().double()
+        cycles = ((hz.cumsum(0) - (hz + hz[0]) / 2) * PITCH_HOP / SAMPLE_RATE).view(len(contour), -1)[:, 0]
+        wave = torch.empty(len(frames) * HOP)
+        for chunk in chunks(len(frames), 1000, 32):
+            read, samples = chunk.read, chunk.scaled()
+            noise = torch.randn((read.stop - read.start) * HOP, generator=generator)
+            inputs = (x[None].to(device, torch.float32) for x in (frames[read], contour[read], noise))
+            wave[samples.read][samples.keep] = self(*inputs, float(cycles[read.start]))[0, samples.keep]
+        return wave
