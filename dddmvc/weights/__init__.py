@@ -1,0 +1,1 @@
+"""Saved models: the file format, and the import of official checkpoints."""

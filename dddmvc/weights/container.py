@@ -1,0 +1,61 @@
+"""The one file format: safetensors whose metadata holds a versioned JSON header."""
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from dddmvc.errors import InputError
+from dddmvc.files import PathLike, atomic
+
+FORMAT = 1
+Header = dict[str, Any]
+
+
+def checksum(tensors: Mapping[str, Tensor]) -> str:
+    """CRC-32 of the tensors' bytes, in the order of their names."""
+    crc = 0
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
+
+
+def write(path: PathLike, kind: str, header: Header, tensors: Mapping[str, Tensor]) -> None:
+    plain = {
+        name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()
+    }
+    header = {"format": FORMAT, "kind": kind, "checksum": checksum(plain), **header}
+    with atomic(path) as partial:
+        partial.write_bytes(save(plain, {"dddmvc": json.dumps(header)}))
+
+
+@contextmanager
+def reading(path: PathLike, kind: str) -> Iterator[tuple[Header, dict[str, Tensor]]]:
+    """Yield a file's header and tensors. Whatever is wrong with them is reported under its name."""
+    try:
+        if not Path(path).is_file():
+            raise InputError(f"no such {kind} file")
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            if "dddmvc" not in metadata:
+                raise InputError("not a file that dddmvc saved")
+            header = json.loads(metadata["dddmvc"])
+            if header["format"] > FORMAT:
+                raise InputError(f"format {header['format']} needs a newer dddmvc")
+            if header["kind"] != kind:
+                raise InputError(f"it holds a {header['kind']}, not a {kind}")
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        if checksum(tensors) != header["checksum"]:
+            raise InputError("damaged: the tensors do not match their checksum")
+        yield header, tensors
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: damaged or not a {kind} file ({error})") from None

@@ -1,0 +1,59 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+from dddmvc import VoiceConverter
+from tests import helpers
+
+settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+os.environ["WANDB_MODE"] = "disabled"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    return helpers.random_encoder(tmp_path_factory.mktemp("encoder"), width=32, blocks=3)
+
+
+@pytest.fixture(scope="session")
+def xls_r(tmp_path_factory):
+    """A thin random stand-in with XLS-R's class, width and block layout."""
+    return helpers.random_encoder(tmp_path_factory.mktemp("xls-r"), width=1024, blocks=12)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return helpers.write_corpus(tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_encoder, corpus, tmp_path_factory):
+    """Arguments that train every stage of a tiny compact model for a few steps."""
+    folder = tmp_path_factory.mktemp("tiny")
+    return ["fit", *helpers.tiny_arguments(folder, tiny_encoder, corpus)]
+
+
+@pytest.fixture(scope="session")
+def trained(tiny, tmp_path_factory):
+    """The folder of a finished tiny run."""
+    run = tmp_path_factory.mktemp("run")
+    helpers.dddmvc("train", *tiny, "--output", run)
+    return run
+
+
+@pytest.fixture(scope="session")
+def converter():
+    return VoiceConverter.from_pretrained(device="cpu")

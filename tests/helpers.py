@@ -1,0 +1,100 @@
+"""Small real parts and synthetic speech for the tests."""
+
+from pathlib import Path
+
+import torch
+import yaml
+
+from dddmvc.audio.encode import save
+from dddmvc.cli import main
+from dddmvc.features.content import quiet_transformers
+from dddmvc.networks.harmonic import pulse_train
+
+ROOT = Path(__file__).parents[1]
+SOURCE, REFERENCE = ROOT / "examples" / "source.flac", ROOT / "examples" / "reference.flac"
+SOURCE_TEXT = "The lighthouse keeper counted seven ships before the fog rolled in from the north."
+
+
+def dddmvc(*arguments):
+    main([str(argument) for argument in arguments])
+
+
+def hum(seconds, hz=140.0, seed=0):
+    """A voiced sound with a wandering pitch, a falling spectrum and a little breath."""
+    t = torch.arange(int(seconds * 200) + 1) / 200
+    pulses = pulse_train((hz * (1 + 0.1 * torch.sin(5 * t + seed)))[None])[0, : round(seconds * 16000)]
+    tilt = 1 / (1 + torch.fft.rfftfreq(len(pulses), 1 / 16000) / 300) ** 1.5
+    breath = torch.randn(len(pulses), generator=torch.Generator().manual_seed(seed))
+    return 0.3 * torch.fft.irfft(torch.fft.rfft(pulses) * tilt, len(pulses)) + 0.001 * breath
+
+
+def write_corpus(root, speakers=4, takes=3):
+    """Utterances of 0.6 to 1.8 s, so that some crops are padded."""
+    for s in range(speakers):
+        for take in range(takes):
+            save(
+                root / f"speaker{s}" / f"{take}.wav", hum(0.6 + 0.6 * take, 100 + 35 * s, seed=10 * s + take)
+            )
+    return root
+
+
+def random_encoder(folder, width, blocks, kind="Wav2Vec2", stable=True):
+    import transformers
+
+    config = getattr(transformers, f"{kind}Config")(
+        hidden_size=width,
+        num_hidden_layers=blocks,
+        num_attention_heads=2,
+        intermediate_size=32,
+        conv_dim=[16] * 7,
+        num_conv_pos_embeddings=4,
+        num_conv_pos_embedding_groups=2,
+        do_stable_layer_norm=stable,
+        feat_extract_norm="layer" if stable else "group",
+    )
+    with quiet_transformers():
+        getattr(transformers, f"{kind}Model")(config).save_pretrained(folder)
+    return folder
+
+
+def tiny_arguments(folder, encoder, corpus):
+    """The compact preset with an overlay that shrinks everything in it."""
+    small = {"width": 16, "style_width": 16}
+    denoiser = {"init_args": small | {"blocks": 2}}
+    steps = {"max_steps": 4, "val_check_interval": 2}
+    stage = {"trainer": steps, "data": {"batch_size": 4}}
+    overlay = {
+        "data": {
+            "root": str(corpus),
+            "cache": str(folder / "cache"),
+            "features": {"encoder": str(encoder), "block": 2},
+            "validation_batches": 1,
+        },
+        "trainer": {
+            "accelerator": "cpu",
+            "precision": "32-true",
+            "log_every_n_steps": 1,
+            "enable_progress_bar": False,
+        },
+        "stages": {
+            "pitch": stage | {"model": {"network": {"width": 8, "latent_width": 8}}},
+            "vocoder": stage | {"model": {"network": {"init_args": {"width": 64, "blocks": 1}}}},
+            "dddm": {
+                "trainer": steps,
+                "data": {"batch_size": 4, "cropping": {"frames": 40, "reference_frames": 40}},
+                "model": {
+                    "network": {
+                        "speaker_encoder": {"width": 16},
+                        "source_prior": {"init_args": small},
+                        "filter_prior": {
+                            "init_args": small | {"content_width": 32, "blocks": 2, "attend_before": [1]}
+                        },
+                        "source_denoiser": denoiser,
+                        "filter_denoiser": denoiser,
+                    }
+                },
+            },
+        },
+    }
+    (folder / "tiny.yaml").write_text(yaml.safe_dump(overlay))
+    return ["--config", "compact", "--config", str(folder / "tiny.yaml")]
