@@ -1,0 +1,70 @@
+# The bundled model's recipe. It trains on a CPU.
+data:
+  features:
+    encoder: facebook/wav2vec2-base-960h
+    block: 8
+    pitch_tracker: swiftf0
+  validation_speakers: 12
+
+stages:
+  pitch:
+    model:
+      network: {codes: 20}
+      optimisation: {lr: 2.0e-3, warmup_steps: 50, final_lr_ratio: 0.02, clip_norm: 1.0, ema_decay: 0.9}
+    data:
+      batch_size: 16
+      cropping: {frames: 52, pitch_statistics: utterance}
+    trainer: {max_steps: 1500, val_check_interval: 500, precision: 32-true}
+
+  vocoder:
+    model:
+      network:
+        class_path: HarmonicNoiseVocoder
+        init_args: {width: 192, blocks: 5}
+      resolutions: [[256, 64, 32], [512, 128, 64], [1024, 256, 128]]
+      mel_weight: 1.0
+      optimisation: &muon
+        lr: 2.0e-3
+        betas: [0.9, 0.99]
+        weight_decay: 0.02
+        muon: true
+        warmup_steps: 100
+        decay_share: 0.6
+        final_lr_ratio: 0.02
+        clip_norm: 2.0
+        ema_decay: 0.995
+    data:
+      batch_size: 16
+      cropping: {frames: 40, balance_speakers: true}
+    trainer: {max_steps: 10000, val_check_interval: 500}
+
+  dddm:
+    model:
+      network:
+        speaker_encoder: {width: 128, attention_layers: 2, fusion: cross_attention, dropout: 0.0}
+        source_prior:
+          class_path: ConvSourcePrior
+          init_args: {width: 96, blocks: 2}
+        filter_prior:
+          class_path: ConvFilterPrior
+          init_args: {width: 256, blocks: 5, attend_before: [1, 3]}
+        source_denoiser: &denoiser
+          class_path: ConvDenoiser
+          init_args: {width: 128, blocks: 3}
+        filter_denoiser: *denoiser
+        preconditioned: true
+        steps: 6
+        sampler: ml
+        temperature: 0.7
+      mixup: 0.2
+      optimisation: *muon
+    data:
+      batch_size: 16
+      cropping:
+        frames: 96
+        reference_frames: 176
+        content: true
+        disguise: 0.7
+        balance_speakers: true
+        pitch_statistics: utterance
+    trainer: {max_steps: 10000, val_check_interval: 500}

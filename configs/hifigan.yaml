@@ -1,0 +1,15 @@
+# An overlay that gives any preset the paper's vocoder:
+# --config configs/compact.yaml --config configs/hifigan.yaml
+stages:
+  vocoder:
+    model:
+      network:
+        class_path: HiFiGAN
+        init_args: {width: 512}
+      discriminator: {width: 32}
+      resolutions: [[1280, 320, 80]]
+      mel_weight: 45.0
+      optimisation: {lr: 2.0e-4, betas: [0.8, 0.99], muon: false, clip_norm: null, ema_decay: 0.999}
+    data:
+      cropping: {frames: 32}
+    trainer: {max_steps: 1000000, val_check_interval: 5000}

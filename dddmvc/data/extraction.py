@@ -1,0 +1,106 @@
+"""Filling the feature cache."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache as once
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from tqdm import tqdm
+
+from dddmvc.audio.decode import load
+from dddmvc.audio.frames import HOP, SAMPLE_RATE
+from dddmvc.audio.level import standardise
+from dddmvc.data.cache import CONTENT, PITCH, WAVE, FeatureCache, identity
+from dddmvc.errors import InputError
+from dddmvc.features.content import ContentEncoder
+from dddmvc.features.perturbation import DRAWS, Perturbation, perturb
+from dddmvc.features.pitch import contour_of
+from dddmvc.features.trackers import track
+
+MIN_SECONDS = 0.5
+log = logging.getLogger(__name__)
+
+
+def extract(
+    cache: FeatureCache,
+    paths: Sequence[Path],
+    streams: list[str],
+    device: torch.device,
+    workers: int = 0,
+    rank: int = 0,
+    ranks: int = 1,
+) -> dict[Path, str]:
+    """Cache what is missing and return each usable file's key. The others are named in the log.
+
+    `workers` processes decode and track pitch while this one runs the content encoder. Each of
+    `ranks` callers does its own share, then whatever is left of the others', from the far end.
+    They thus finish together without waiting on each other, and no collective can time out.
+    """
+    keys = {path: identity(path) for path in paths if path.exists()}
+    skipped = {path: f"{path}: the link leads nowhere" for path in paths if path not in keys}
+    places = [(i, path) for i, path in enumerate(keys) if cache.missing(keys[path], streams)]
+    own = [path for i, path in places if i % ranks == rank]
+    others = [path for i, path in reversed(places) if i % ranks != rank]
+    encoder = once(lambda: ContentEncoder(cache.features).for_device(device))
+
+    for share in filter(None, (own, others)):
+        decoded = DataLoader(_Decoder(cache, share, keys, streams), batch_size=None, num_workers=workers)
+        shown = tqdm(decoded, "Extracting features", unit="file", disable=rank > 0 or share is others)
+        for path, wave in zip(share, shown, strict=True):
+            if isinstance(wave, str):
+                skipped[path] = wave
+            elif wave is not None:
+                for stream in cache.missing(keys[path], streams):
+                    heard = _as_heard(wave.to(device), keys[path], stream)
+                    cache.write(keys[path], stream, encoder().encode(heard))
+    if rank == 0:
+        for reason in skipped.values():
+            log.warning("Skipped %s", reason)
+    return {path: key for path, key in keys.items() if path not in skipped}
+
+
+def _as_heard(wave: Tensor, key: str, stream: str) -> Tensor:
+    """The content encoder's input: the wave itself, or a perturbation fixed by key and stream."""
+    if stream == CONTENT:
+        return wave
+    generator = torch.Generator().manual_seed(int(key[:8], 16) + int(stream.removeprefix(CONTENT)))
+    draws = torch.rand(1, DRAWS, generator=generator).to(wave.device)
+    return perturb(wave[None], Perturbation.from_uniform(draws))[0]
+
+
+@dataclass
+class _Decoder(Dataset[Tensor | str | None]):
+    """Caches a file's wave and pitch, and gives the wave, why it is unusable, or None if done."""
+
+    cache: FeatureCache
+    paths: list[Path]
+    keys: dict[Path, str]
+    streams: list[str]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Tensor | str | None:
+        path = self.paths[index]
+        key = self.keys[path]
+        missing = self.cache.missing(key, self.streams)
+        if not missing:
+            return None
+        try:
+            wave = load(path)
+        except InputError as error:
+            return str(error)
+        if len(wave) < MIN_SECONDS * SAMPLE_RATE:
+            return f"{path}: shorter than {MIN_SECONDS} s"
+        if not wave.any():
+            return f"{path}: it is silent"
+        wave = standardise(wave)
+        if WAVE in missing:
+            self.cache.write(key, WAVE, wave.view(-1, HOP))
+        if PITCH in missing:
+            self.cache.write(key, PITCH, contour_of(track(wave, self.cache.features.pitch_tracker)))
+        return wave

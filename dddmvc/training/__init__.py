@@ -1,0 +1,1 @@
+"""The three LightningModules, and the pipeline that runs them in turn."""

@@ -1,0 +1,145 @@
+"""What the three trainers share: optimiser, averaged weights, seeding and the non-finite guard."""
+
+import copy
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+
+from dddmvc.data.crops import Batch
+from dddmvc.data.module import SpeechData
+from dddmvc.training.optimiser import Optimisation
+from dddmvc.weights.parts import Part, load_tensors
+
+Network = TypeVar("Network", bound=nn.Module)
+MAX_BAD_STEPS = 50
+log = logging.getLogger(__name__)
+
+
+class Examples(NamedTuple):
+    """Things to look at, each (T, channels), and to listen to, each (L,)."""
+
+    pictures: dict[str, Tensor]
+    sounds: dict[str, Tensor]
+
+
+class Training(LightningModule, Generic[Network]):
+    """Trains one part of a model. A subclass supplies `losses` and `examples`."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, network: Network, optimisation: Optimisation) -> None:
+        super().__init__()
+        self.network, self.optimisation = network, optimisation
+        self.averaged = copy.deepcopy(network).requires_grad_(False).eval()
+        self.inherited_speakers: list[str] = []
+        self._generator = torch.Generator()
+        self._bad_steps = 0
+
+    def losses(self, network: Network, batch: Batch) -> dict[str, Tensor]:
+        """Named terms. `loss` is minimised, and all are logged."""
+        raise NotImplementedError
+
+    def examples(self, batch: Batch) -> Examples:
+        """What the averaged weights make of a validation batch."""
+        raise NotImplementedError
+
+    @property
+    def data(self) -> SpeechData:
+        data: SpeechData = self.trainer.datamodule  # type: ignore[attr-defined]
+        return data
+
+    def part(self) -> Part:
+        """The averaged weights, ready to save."""
+        speakers = sorted({*self.data.training.by_speaker, *self.inherited_speakers})
+        return Part(self.kind, self.averaged, self.data.features, speakers)
+
+    def start_from(self, part: Part) -> None:
+        """Take a saved part's weights, to fine-tune them."""
+        tensors = self.initial_tensors(part)
+        for network in (self.network, self.averaged):
+            load_tensors(network, tensors)
+        self.inherited_speakers = part.speakers
+
+    def initial_tensors(self, part: Part) -> Mapping[str, Tensor]:
+        return part.network.state_dict()
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """This process's rank, and how many share the batch. Each validates on its own."""
+        return (self.global_rank, self.trainer.world_size) if self.training else (0, 1)
+
+    def draw(self, sampler: Callable[..., Tensor], items: int, *shape: int) -> Tensor:
+        """Random numbers for this rank's items, the same as one process would draw for them."""
+        rank, ranks = self.place
+        values = sampler(ranks * items, *shape, generator=self._generator)
+        return values[rank * items : (rank + 1) * items].to(self.device)
+
+    def mean(self, values: Tensor, mask: Tensor) -> Tensor:
+        """The masked mean, weighted so that DDP's average over ranks is the joined batch's mean."""
+        count = mask.sum(dtype=torch.float32)
+        if self.place[1] > 1:
+            count = self.trainer.strategy.reduce(count, reduce_op="sum") / self.place[1]
+        return (values * mask).sum() / count
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        terms = self._seeded_losses(self.network, batch)
+        self.log_dict({f"train/{name}": value.detach() for name, value in terms.items()})
+        self.log("loss", terms["loss"].detach(), prog_bar=True, logger=False)
+        return terms["loss"]
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        terms = self._seeded_losses(self.averaged, batch)
+        self.log_dict({f"val/{name}": value for name, value in terms.items()}, batch_size=len(batch["mask"]))
+
+    def _seeded_losses(self, network: Network, batch: Batch) -> dict[str, Tensor]:
+        """Seed from the batch's number, so that a resumed run draws what the first would have."""
+        own = int(batch["number"][0])
+        joined = own - self.place[0] * len(batch["number"])
+        shared, private = (
+            int(np.random.SeedSequence([self.data.seed, use, n]).generate_state(1)[0])
+            for use, n in enumerate((joined, own))
+        )
+        self._generator.manual_seed(shared)
+        torch.manual_seed(private)
+        return self.losses(network, batch)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        # A fused step would unscale float16 gradients only after they had been clipped.
+        fused = self.device.type == "cuda" and self.trainer.precision != "16-mixed"
+        optimiser = self.optimisation.optimiser(trainable, fused)
+        schedule = LambdaLR(optimiser, lambda step: self.optimisation.lr_ratio(step, self.trainer.max_steps))
+        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        """Clip, or drop a step that is not finite. Gradients are already shared, so ranks agree."""
+        parameters = [parameter for parameter in self.parameters() if parameter.grad is not None]
+        norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])  # type: ignore[misc]
+        self._bad_steps = 0 if norm.isfinite() else self._bad_steps + 1
+        if self._bad_steps >= MAX_BAD_STEPS:
+            raise FloatingPointError(f"the gradient was not finite for {MAX_BAD_STEPS} steps in a row")
+        if self._bad_steps:
+            log.warning("Step %d is skipped: its gradient is not finite", self.global_step)
+            optimizer.zero_grad()
+        elif self.optimisation.clip_norm:
+            nn.utils.clip_grads_with_norm_(parameters, self.optimisation.clip_norm, norm)
+        self.log_dict({"train/grad_norm": norm, "train/lr": optimizer.param_groups[0]["lr"]})
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        decay = min(self.optimisation.ema_decay, (1 + self.global_step) / (10 + self.global_step))
+        with torch.no_grad():
+            torch._foreach_lerp_(list(self.averaged.parameters()), list(self.network.parameters()), 1 - decay)
+            for averaged, current in zip(self.averaged.buffers(), self.network.buffers(), strict=True):
+                averaged.copy_(current)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["part"] = {"kind": self.kind, "header": self.part().header()}

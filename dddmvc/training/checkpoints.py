@@ -1,0 +1,56 @@
+"""Training checkpoints: written whole or not at all, and checked before they are trusted."""
+
+import os
+import pickle
+import zipfile
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from dddmvc.errors import InputError
+from dddmvc.files import PathLike, atomic
+from dddmvc.weights.parts import Part
+
+LAST = "last.ckpt"
+
+
+def read_checkpoint(path: PathLike) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if member := archive.testzip():  # torch.load does not look at the checksums.
+                raise zipfile.BadZipFile(f"wrong checksum of {member}")
+        checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(
+            f"{path}: damaged checkpoint ({cause}); restore it, or delete it to start again"
+        ) from None
+    return checkpoint
+
+
+def averaged_part(path: PathLike) -> Part:
+    """The part that a checkpoint was training, with its averaged weights."""
+    checkpoint = read_checkpoint(path)
+    if "part" not in checkpoint:
+        raise InputError(f"{path}: not a dddmvc training checkpoint; official ones need `dddmvc import`")
+    state, prefix = checkpoint["state_dict"], "averaged."
+    tensors = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+    return Part.restore(checkpoint["part"]["kind"], checkpoint["part"]["header"], tensors)
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
+    ) -> None:
+        buffer = BytesIO()  # Straight to a file, torch would hide a full disk behind an assertion.
+        torch.save(checkpoint, buffer)
+        with atomic(path) as partial, partial.open("wb") as file:
+            file.write(buffer.getbuffer())
+            file.flush()
+            os.fsync(file.fileno())
+
+    def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return read_checkpoint(path)

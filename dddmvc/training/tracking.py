@@ -1,0 +1,122 @@
+"""Logging to CSV and to Weights & Biases."""
+
+import os
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import wandb
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
+from matplotlib.figure import Figure
+from requests.utils import get_netrc_auth
+from torch import Tensor
+
+from dddmvc.audio.frames import FRAME_RATE, SAMPLE_RATE
+from dddmvc.data.crops import Batch
+from dddmvc.training.base import Training
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """Where W&B files a run. Each stage is a W&B run of its own.
+
+    Args:
+        project: The W&B project.
+        group: The W&B group. By default, the output folder's name.
+    """
+
+    project: str = "dddmvc"
+    group: str | None = None
+
+
+def wandb_mode() -> str:
+    """WANDB_MODE if it is set, else online with a login and offline without, asking no server."""
+    host = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
+    login = (
+        os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE") or get_netrc_auth(host)
+    )
+    mode = os.environ.get("WANDB_MODE") or ("online" if login else "offline")
+    if mode != "online":
+        os.environ["WANDB_ERROR_REPORTING"] = "false"
+    return mode
+
+
+def loggers(folder: Path, tracking: Tracking, config: dict[str, Any]) -> list[Logger]:
+    """A CSV log for each launch, and one W&B run that every launch in `folder` continues."""
+    id_file, run = folder / "wandb-id", folder.resolve().parent.name
+    if rank_zero_only.rank == 0 and not id_file.exists():  # type: ignore[attr-defined]
+        id_file.write_text(uuid.uuid4().hex[:12])
+    mode = wandb_mode()
+    board = WandbLogger(
+        name=f"{run}-{folder.name}",
+        save_dir=folder,
+        id=id_file.read_text() if id_file.exists() else None,
+        project=tracking.project,
+        group=tracking.group or run,
+        job_type=folder.name,
+        config=config,
+        mode=mode,
+        resume="allow" if mode == "online" else None,
+        settings=wandb.Settings(quiet=True),
+    )
+    return [CSVLogger(folder, name="csv"), board]
+
+
+class Throughput(Callback):
+    """Logs seconds of speech trained on per second, and the share of time spent waiting for data."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._ended = time.perf_counter()
+
+    on_validation_end = on_train_start
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int
+    ) -> None:
+        self._waited = time.perf_counter() - self._ended
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        elapsed = time.perf_counter() - self._ended
+        self._ended += elapsed
+        speech = batch["mask"].numel() * trainer.world_size / FRAME_RATE
+        pl_module.log_dict(
+            {"speed/speech_per_second": speech / elapsed, "speed/data_wait": self._waited / elapsed}
+        )
+
+
+class ShowExamples(Callback):
+    """Sends the module's examples for the first validation batch to W&B."""
+
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Batch,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        boards = [logger for logger in trainer.loggers if isinstance(logger, WandbLogger)]
+        if batch_idx or not trainer.is_global_zero or not boards or not isinstance(pl_module, Training):
+            return
+        pictures, sounds = pl_module.examples(batch)
+        media: dict[str, Any] = {"val/pictures": wandb.Image(picture(pictures))}
+        for name, wave in sounds.items():
+            media[f"val/audio/{name}"] = wandb.Audio(wave.float().clamp(-1, 1).numpy(force=True), SAMPLE_RATE)
+        boards[0].log_metrics(media, trainer.global_step)
+
+
+def picture(panels: dict[str, Tensor]) -> Figure:
+    """Stack (T, channels) panels, each on its own colour scale."""
+    figure = Figure(figsize=(8, 1.7 * len(panels)), layout="constrained")
+    for axes, (name, panel) in zip(figure.subplots(len(panels), sharex=True), panels.items(), strict=True):
+        axes.imshow(panel.to("cpu", torch.float32).T, origin="lower", aspect="auto", cmap="magma")
+        axes.set_title(name.replace("_", " "), loc="left", fontsize="medium")
+    return figure
