@@ -1,0 +1,3 @@
+from dddmvc.cli import main
+
+main()

@@ -1,0 +1,109 @@
+"""Converting many files: what goes where, and carrying on past the ones that fail."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tqdm import tqdm
+
+from dddmvc.audio.decode import audio_files
+from dddmvc.audio.encode import codec_for, save
+from dddmvc.errors import InputError, SettingError, describe
+from dddmvc.pairs import read_pairs
+from dddmvc.source import Wave
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    references: tuple[Path, ...]
+    output: Path
+
+
+@dataclass
+class Batch:
+    """Jobs to do, and a line for each that cannot be done."""
+
+    jobs: list[Job] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_source(
+        cls, source: Path, references: Iterable[Path], output: Path, suffix: str = "wav"
+    ) -> "Batch":
+        """One file, or every audio file below a folder."""
+        references = tuple(references)
+        if not source.is_dir():
+            target = output / f"{source.stem}.{suffix}" if output.is_dir() else output
+            return cls([Job(source, references, target)])
+        if output.is_file():
+            raise InputError(f"{output}: the source is a folder, so the output must be one too")
+        # Results of an earlier run into a folder inside the source are not sources.
+        nested = output.resolve().is_relative_to(source.resolve()) and output.resolve() != source.resolve()
+        files = [
+            f for f in audio_files(source) if not (nested and f.resolve().is_relative_to(output.resolve()))
+        ]
+        if not files:
+            raise InputError(f"{source}: no audio files in it")
+        stems = Counter(file.stem.casefold() for file in files)
+        names = [
+            f.stem if stems[f.stem.casefold()] == 1 else "_".join(f.relative_to(source).parts) for f in files
+        ]
+        return cls(
+            [Job(f, references, output / f"{name}.{suffix}") for f, name in zip(files, names, strict=True)]
+        )
+
+    @classmethod
+    def of_pairs(cls, file: Path) -> "Batch":
+        batch = cls()
+        for row in read_pairs(file):
+            try:
+                batch.jobs.append(Job(row.path("source"), (row.path("reference"),), row.path("output")))
+            except InputError as error:
+                batch.failures.append(str(error))
+        return batch
+
+    def check(self, rate: int, other_inputs: Iterable[Path] = ()) -> None:
+        """Fail each job whose output is an input, another job's output or not a format we write."""
+        inputs = {*other_inputs, *(path for job in self.jobs for path in (job.source, *job.references))}
+        files = [file for path in inputs for file in (audio_files(path) if path.is_dir() else [path])]
+        taken = {_place(file): "it is an input" for file in files}
+        allowed = []
+        for job in self.jobs:
+            try:
+                codec_for(job.output, rate)
+                if reason := taken.get(_place(job.output)):
+                    raise InputError(f"{job.output}: not written, because {reason}")
+                taken[_place(job.output)] = f"it is already the output for {job.source}"
+                allowed.append(job)
+            except InputError as error:
+                self.failures.append(str(error))
+        self.jobs = allowed
+
+    def run(self, convert: Callable[[Job], Wave], rate: int) -> None:
+        """Do the jobs, those of one voice together. Raises at the end if any failed."""
+        total, written = len(self.jobs) + len(self.failures), 0
+        ordered = sorted(self.jobs, key=lambda job: job.references)
+        for job in tqdm(ordered, "Files", unit="file", disable=True if total == 1 else None):
+            try:
+                save(job.output, convert(job), rate)
+                written += 1
+            except SettingError:
+                raise
+            except (InputError, OSError) as error:
+                self.failures.append(describe(error))
+        if total == 1 and self.failures:
+            raise InputError(self.failures[0])
+        if self.failures:
+            listed = "".join(f"\n  {failure}" for failure in dict.fromkeys(self.failures))
+            raise InputError(f"{total - written} of {total} conversions failed:{listed}")
+        log.info("Wrote %s", ordered[0].output if total == 1 else f"{written} files")
+
+
+def _place(path: Path) -> str:
+    """The same for two paths that may be one file, on case-blind disks too."""
+    return str(path.resolve()).casefold()

@@ -1,0 +1,56 @@
+"""The `dddmvc` command. Each subcommand is a module, imported only when it runs."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Callable
+
+from dddmvc.errors import InputError, describe
+
+COMMANDS = {
+    "convert": "say a recording in another voice",
+    "voice": "analyse reference speech into a reusable .voice file",
+    "serve": "open a web page for converting",
+    "train": "train a model on a folder of speech",
+    "prepare": "extract a corpus's features ahead of training",
+    "export": "make a model from a training checkpoint",
+    "import": "make a model from the official DDDM-VC checkpoints",
+    "evaluate": "score a converter, or any system's outputs",
+    "ablate": "train and score a grid of settings",
+}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        "dddmvc",
+        description="Zero-shot voice conversion.",
+        epilog="commands:\n" + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of those below")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see dddmvc COMMAND --help")
+    options = parser.parse_args(arguments)
+    module = importlib.import_module(f"{__name__}.{options.command.replace('import', 'import_')}")
+    own = argparse.ArgumentParser(f"dddmvc {options.command}", description=module.__doc__, allow_abbrev=False)
+    run(lambda: module.main(own, options.arguments))
+
+
+def run(command: Callable[[], None]) -> None:
+    """Run a command with its notes on stderr, and a user's mistake as one line and exit status 1."""
+    handler, loggers = (
+        logging.StreamHandler(),
+        [logging.getLogger(name) for name in ("dddmvc", "linear_baselines")],
+    )
+    for logger in loggers:
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+    try:
+        command()
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {describe(error)}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)

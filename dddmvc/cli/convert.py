@@ -1,0 +1,60 @@
+"""Say a recording, a folder of them or each row of a pairs file in another voice."""
+
+from argparse import ArgumentParser
+from functools import lru_cache
+from pathlib import Path
+
+from dddmvc.cli.options import add_controls, add_model, add_output_format, path
+
+_PASSED_ON = ("steps", "sampler", "temperature", "seed", "pitch_shift", "keep_pitch", "speed", "blend_weight")
+
+
+def main(parser: ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument("--source", type=path, help="an audio file or a folder")
+    parser.add_argument(
+        "--reference", type=path, nargs="+", help="speech in the wanted voice, or a .voice file"
+    )
+    parser.add_argument("--output", type=path, help="a file, or a folder if the source is one")
+    parser.add_argument(
+        "--pairs", type=path, help="instead, a CSV with the columns source, reference, output"
+    )
+    add_model(parser)
+    parser.add_argument("--adapt", action="store_true", help="fit to the reference first, for a closer voice")
+    parser.add_argument("--steps", type=int, help="diffusion steps (default: the model's)")
+    parser.add_argument("--sampler", choices=["ml", "em", "pf"], help="default: the model's")
+    parser.add_argument(
+        "--temperature", type=float, help="scales the diffusion's noise (default: the model's)"
+    )
+    add_controls(parser)
+    parser.add_argument("--blend", type=path, nargs="+", metavar="REFERENCE", help="a second voice to mix in")
+    parser.add_argument("--blend-weight", type=float, default=0.5, help="its share (default: 0.5)")
+    add_output_format(parser)
+    options = parser.parse_args(arguments)
+    given = [value is not None for value in (options.source, options.reference, options.output)]
+    if any(given) if options.pairs else not all(given):
+        parser.error("give either --source, --reference and --output, or --pairs")
+
+    from dddmvc.batch import Batch, Job
+    from dddmvc.converter import VoiceConverter
+    from dddmvc.source import Wave
+    from dddmvc.voice import Voice
+
+    if options.pairs:
+        batch = Batch.of_pairs(options.pairs)
+    else:
+        batch = Batch.of_source(options.source, options.reference, options.output, options.format)
+    batch.check(options.rate, options.blend or [])
+    converter = VoiceConverter.from_pretrained(options.model, options.device)
+    settings = {name: getattr(options, name) for name in _PASSED_ON}
+    blend = converter.voice(options.blend, options.adapt) if options.blend else None
+
+    @lru_cache(maxsize=1)
+    def voice(references: tuple[Path, ...]) -> Voice:
+        return converter.voice([*references], options.adapt)
+
+    def convert(job: Job) -> Wave:
+        return converter.convert(job.source, voice(job.references), blend=blend, progress=True, **settings)
+
+    if not options.pairs and batch.jobs:
+        voice(batch.jobs[0].references)  # If the one voice is unusable, say so once.
+    batch.run(convert, options.rate)

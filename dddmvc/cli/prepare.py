@@ -1,0 +1,29 @@
+"""Fill the feature cache for a preset. Training does this itself if it has not been done."""
+
+import logging
+from argparse import ArgumentParser
+
+from dddmvc.cli.options import add_preset
+
+
+def main(parser: ArgumentParser, arguments: list[str]) -> None:
+    add_preset(parser)
+    parser.add_argument("--device", help="for the content encoder (default: a GPU if there is one)")
+    options, overrides = parser.parse_known_args(arguments)
+
+    from dddmvc.audio.frames import FRAME_RATE
+    from dddmvc.data.corpus import scan
+    from dddmvc.devices import choose_device
+    from dddmvc.training.preset import plan
+
+    # The last stage needs the most, so that the others find their features already there.
+    for stage in reversed(plan(options, overrides).stages):
+        data = stage.parser.instantiate_classes(stage.config).data
+        utterances = data.prepare(scan(data.root), choose_device(options.device))
+    logging.getLogger(__name__).info(
+        "%d recordings of %d speakers, %.2f hours, are cached in %s",
+        len(utterances),
+        len({utterance.speaker for utterance in utterances}),
+        sum(utterance.frames for utterance in utterances) / FRAME_RATE / 3600,
+        data.cache.folder,
+    )

@@ -1,0 +1,16 @@
+"""Train the pitch VQ-VAE, the vocoder and the DDDM in turn. Run it again to resume."""
+
+from argparse import ArgumentParser
+
+from dddmvc.cli.options import add_preset
+
+
+def main(parser: ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument("action", choices=["fit"])
+    add_preset(parser)
+    options, overrides = parser.parse_known_args(arguments)
+
+    from dddmvc.training.pipeline import fit
+    from dddmvc.training.preset import plan
+
+    fit(plan(options, overrides))

@@ -1,0 +1,194 @@
+"""`VoiceConverter`: speech in, the same speech in another voice out."""
+
+import copy
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from dddmvc import adaptation
+from dddmvc.audio.decode import Audio, expand
+from dddmvc.audio.frames import SAMPLE_RATE, full_mask
+from dddmvc.devices import choose_device
+from dddmvc.diffusion.samplers import SamplerName
+from dddmvc.errors import InputError, SettingError, require_range
+from dddmvc.features.content import ContentEncoder
+from dddmvc.features.mel import log_mel
+from dddmvc.features.pitch import PitchRange, moments, move, transpose, z_score
+from dddmvc.files import PathLike
+from dddmvc.model import DDDM, Sampling
+from dddmvc.networks.layers import fold_weight_norm
+from dddmvc.networks.priors import Speech
+from dddmvc.networks.speaker import Reference, Style
+from dddmvc.networks.vocoder import Vocoder
+from dddmvc.networks.vqvae import PitchVQVAE
+from dddmvc.source import Source, Wave
+from dddmvc.voice import SUFFIX, Voice
+from dddmvc.weights.container import checksum
+from dddmvc.weights.parts import Model, require_same
+
+VoiceLike = Voice | Audio | list[Audio]
+
+
+class VoiceConverter:
+    """Zero-shot voice conversion. Results are mono at `sample_rate`."""
+
+    sample_rate = SAMPLE_RATE
+
+    def __init__(self, model: Model, device: str | torch.device | None = None) -> None:
+        self.device = choose_device(device)
+        self.features = model.dddm.features
+        self.training_speakers = sorted(
+            {*model.pitch.speakers, *model.vocoder.speakers, *model.dddm.speakers}
+        )
+        self.vqvae = model.pitch.frozen(PitchVQVAE).to(self.device)
+        self.dddm = model.dddm.frozen(DDDM).to(self.device)
+        self.vocoder = fold_weight_norm(model.vocoder.frozen(Vocoder)).to(self.device)
+        self._prepared: WeakKeyDictionary[Voice, tuple[DDDM, Style]] = WeakKeyDictionary()
+
+    @classmethod
+    def from_pretrained(
+        cls, model: PathLike = "compact", device: str | torch.device | None = None
+    ) -> "VoiceConverter":
+        """Load the bundled model, or a model's or a training run's folder."""
+        return cls(Model.load(model), device)
+
+    @cached_property
+    def encoder(self) -> ContentEncoder:
+        return ContentEncoder(self.features).for_device(self.device)
+
+    def voice(self, reference: VoiceLike, adapt: bool = False) -> Voice:
+        """Analyse reference speech once, for any number of conversions.
+
+        Args:
+            reference: Audio, a folder of it, a list of either, or a saved `.voice` file.
+            adapt: Also fit the priors to it, which takes a few seconds. The model is not changed.
+        """
+        voice = reference if isinstance(reference, Voice) else self._read_voice(reference)
+        require_same("features of the voice", self.features, voice.features)
+        if voice.adapted_from and voice.adapted_from != self._checksum:
+            raise InputError("the voice was adapted to another model; make it again from its reference")
+        if not adapt or voice.adaptation:
+            return voice
+        mel, style = voice.mel[None].to(self.device), self._prepare(voice)[1]
+        pitch = z_score(voice.contour, moments(voice.contour))
+        with torch.enable_grad():
+            changes = adaptation.adapt(
+                self.dddm, self._speech(style.content, pitch, voice.contour), mel, style
+            )
+        return replace(voice, adaptation=changes, adapted_from=self._checksum)
+
+    @torch.no_grad()
+    def convert(
+        self,
+        source: Audio,
+        voice: VoiceLike,
+        *,
+        steps: int | None = None,
+        sampler: SamplerName | None = None,
+        temperature: float | None = None,
+        seed: int = 0,
+        pitch_shift: float = 0.0,
+        keep_pitch: bool = False,
+        speed: float = 1.0,
+        blend: VoiceLike | None = None,
+        blend_weight: float = 0.5,
+        progress: bool = False,
+    ) -> Wave:
+        """Say `source` in `voice`, with the source's duration and loudness.
+
+        Args:
+            source: A path, or (samples, rate).
+            voice: A `Voice`, or anything that `voice` takes.
+            steps: Diffusion steps; 0 gives the priors alone. By default the model's.
+            sampler: `ml`, `em` or `pf`. By default the model's.
+            temperature: Scales the diffusion's noise. By default the model's.
+            seed: The same seed gives the same result on the same machine.
+            pitch_shift: Semitones to add.
+            keep_pitch: Keep the source's pitch instead of moving it to the voice's range.
+            speed: Speaking rate; 2 halves the duration.
+            blend: A second voice to mix in.
+            blend_weight: Its share, from 0 to 1.
+            progress: Show a bar for a long source.
+        """
+        how = self.dddm.sampling.changed(steps=steps, sampler=sampler, temperature=temperature)
+        require_range("pitch shift", pitch_shift, -24, 24)
+        require_range("speed", speed, 0.5, 2)
+        require_range("blend weight", blend_weight, 0, 1)
+        if (pitch_shift or keep_pitch) and not (
+            self.vocoder.needs_pitch or self.dddm.source_prior.needs_pitch
+        ):
+            raise SettingError(
+                "this model takes its pitch range from the voice alone, so pitch cannot be set"
+            )
+        audio = Source.read(source, self.features.pitch_tracker)
+        voices = [(self.voice(voice), 1.0)]
+        if blend is not None:
+            voices = [(voices[0][0], 1 - blend_weight), (self.voice(blend), blend_weight)]
+
+        target = PitchRange.mix([(each.pitch, weight) for each, weight in voices])
+        contour = transpose(audio.contour if keep_pitch else move(audio.contour, target), pitch_shift)
+        pitch = z_score(audio.contour, moments(audio.contour))
+        generator = torch.Generator().manual_seed(seed % 2**64)
+
+        def convert_chunk(wave: Tensor, frames: slice) -> Tensor:
+            wave = wave[None].to(self.device)
+            speech = self._speech(self.encoder(wave), pitch[frames], contour[frames])
+            return self._mel(speech, log_mel(wave), voices, how, generator)
+
+        return audio.render(audio.map(convert_chunk, progress), contour, self.vocoder, generator, speed)
+
+    def _mel(
+        self,
+        speech: Speech,
+        source_mel: Tensor,
+        voices: list[tuple[Voice, float]],
+        how: Sampling,
+        generator: torch.Generator,
+    ) -> Tensor:
+        """(T, M): the weighted mean of the conversions to each voice, which share their noise."""
+        state, mel = generator.get_state(), torch.zeros_like(source_mel)
+        for voice, weight in voices:
+            dddm, style = self._prepare(voice)
+            priors = dddm.priors(speech, style)
+            mel += weight * dddm.convert(
+                priors, source_mel, style, speech.mask, how, generator.set_state(state)
+            )
+        return mel[0]
+
+    def _speech(self, content: Tensor, pitch: Tensor, contour: Tensor) -> Speech:
+        mask = full_mask(content)
+        return Speech(
+            content, self.vqvae(pitch[None].to(self.device), mask), contour[None].to(self.device), mask
+        )
+
+    @torch.no_grad()
+    def _prepare(self, voice: Voice) -> tuple[DDDM, Style]:
+        """The network that speaks a voice, and the voice's style."""
+        if voice not in self._prepared:
+            dddm = copy.deepcopy(self.dddm) if voice.adaptation else self.dddm
+            for name, change in voice.adaptation.items():
+                dddm.get_parameter(name).add_(change.to(self.device))
+            mel, content = (x[None].to(self.device, torch.float32) for x in (voice.mel, voice.content))
+            self._prepared[voice] = dddm, dddm.speaker_encoder(Reference(mel, content, full_mask(mel)))
+        return self._prepared[voice]
+
+    def _read_voice(self, reference: Audio | list[Audio]) -> Voice:
+        references = reference if isinstance(reference, list) else [reference]
+        saved = [r for r in references if not isinstance(r, tuple) and Path(r).suffix.lower() == SUFFIX]
+        if saved and len(references) > 1:
+            raise InputError(
+                f"{saved[0]}: a saved voice cannot be pooled with other references; blend them instead"
+            )
+        return (
+            Voice.load(saved[0])
+            if saved
+            else Voice.analyse(expand(references), self.features, lambda: self.encoder)
+        )
+
+    @cached_property
+    def _checksum(self) -> str:
+        return checksum(self.dddm.state_dict())

@@ -1,0 +1,90 @@
+"""The two ends that every converter shares: analysing a source, and voicing the new frames."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from tqdm import tqdm
+
+from dddmvc.audio.decode import Audio, load
+from dddmvc.audio.frames import FRAME_RATE, HOP, chunks
+from dddmvc.audio.level import follow, frame_power, standardise
+from dddmvc.features.content import CHUNK, CONTEXT
+from dddmvc.features.pitch import contour_of
+from dddmvc.features.settings import PitchTracker
+from dddmvc.features.trackers import track
+from dddmvc.networks.vocoder import Vocoder
+
+Wave = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Attributes:
+    wave: (L,), standardised.
+    contour: (T, 4, 2).
+    samples: The length before padding.
+    power: Of each frame, at the original level.
+    """
+
+    wave: Tensor
+    contour: Tensor
+    samples: int
+    power: Tensor
+
+    @classmethod
+    def read(cls, audio: Audio, tracker: PitchTracker | None) -> "Source":
+        """Without a tracker, the source is taken as unvoiced."""
+        wave = load(audio)
+        samples, power = len(wave), frame_power(wave)
+        wave = standardise(wave)
+        return cls(
+            wave,
+            contour_of(track(wave, tracker) if tracker else wave.new_zeros(len(wave) * 4 // HOP)),
+            samples,
+            power,
+        )
+
+    def map(self, convert: Callable[[Tensor, slice], Tensor], progress: bool) -> Tensor:
+        """Join what `convert(wave, frames)` makes of each overlapping chunk, (frames, C) each."""
+        frames, done, result = len(self.contour), 0, torch.empty(0)
+        shown = progress and frames > CHUNK
+        with tqdm(
+            total=frames // FRAME_RATE, desc="Converting", unit="s", disable=not shown, leave=False
+        ) as bar:
+            for chunk in chunks(frames, CHUNK, CONTEXT):
+                part = convert(self.wave[chunk.scaled().read], chunk.read)[chunk.keep]
+                if not done:
+                    result = torch.empty(frames, part.shape[1], dtype=part.dtype)
+                result[done : done + len(part)] = part
+                done += len(part)
+                bar.update(done // FRAME_RATE - bar.n)
+        return result
+
+    def render(
+        self,
+        frames: Tensor,
+        contour: Tensor,
+        vocoder: Vocoder,
+        generator: torch.Generator,
+        speed: float = 1.0,
+    ) -> Wave:
+        """Voice the frames at the source's loudness, for exactly its duration over `speed`."""
+        power = self.power
+        if speed != 1:
+            frames, power = _stretched(frames, speed), _stretched(power[:, None], speed)[:, 0]
+            contour = _stretched(contour.flatten(0, 1), speed, 4 * len(frames)).reshape(-1, 4, 2)
+        wave = follow(vocoder.synthesise(frames, contour, generator), power)
+        return wave[: max(1, round(self.samples / speed))].numpy()
+
+
+def _stretched(rows: Tensor, speed: float, count: int | None = None) -> Tensor:
+    """Read (N, C) rows at `speed`, by linear interpolation."""
+    position = (torch.arange(count or int(len(rows) / speed) + 1, dtype=torch.float64) * speed).clamp(
+        max=len(rows) - 1
+    )
+    below = position.long()
+    return torch.lerp(rows[below], rows[position.ceil().long()], (position - below)[:, None].to(rows.dtype))

@@ -1,0 +1,112 @@
+"""A voice: reference speech, analysed once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from dddmvc.audio.decode import Audio, load, name_of
+from dddmvc.audio.frames import FRAME_RATE, HOP, SAMPLE_RATE, chunks
+from dddmvc.audio.level import frame_power, standardise
+from dddmvc.errors import InputError
+from dddmvc.features.content import ContentEncoder
+from dddmvc.features.mel import log_mel
+from dddmvc.features.pitch import PitchRange, contour_of
+from dddmvc.features.settings import Features
+from dddmvc.features.trackers import track
+from dddmvc.files import PathLike
+from dddmvc.weights import container
+
+SUFFIX = ".voice"
+MAX_SECONDS = 60
+"""Of longer references, this much is used, in pieces spread evenly over all of them."""
+_PIECE = 10 * FRAME_RATE
+_MAX_PAUSE = FRAME_RATE // 2
+_MIN_VOICED_SECONDS = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Voice:
+    """Attributes:
+    features: The settings that the analysis used.
+    mel: (T, M).
+    content: (T, D).
+    contour: (T, 4, 2).
+    adaptation: What adaptation added to the DDDM's parameters, by name. Empty for zero-shot.
+    adapted_from: The checksum of the DDDM that was adapted.
+    """
+
+    features: Features
+    mel: Tensor
+    content: Tensor
+    contour: Tensor
+    adaptation: dict[str, Tensor] = field(default_factory=dict)
+    adapted_from: str | None = None
+
+    @property
+    def pitch(self) -> PitchRange:
+        pitch = PitchRange.of(self.contour)
+        assert pitch is not None
+        return pitch
+
+    @classmethod
+    def analyse(
+        cls, references: Sequence[Audio], features: Features, encoder: Callable[[], ContentEncoder]
+    ) -> "Voice":
+        """The encoder is asked for last, so that a bad reference fails before it is loaded."""
+        if not references:
+            raise InputError("a voice needs at least one reference")
+        pieces = [piece for reference in references for piece in _pieces(reference)]
+        pieces = _spread(pieces, MAX_SECONDS * SAMPLE_RATE)
+        contour = torch.cat([contour_of(track(piece, features.pitch_tracker)) for piece in pieces])
+        if contour[..., 1].mean(1).sum() < _MIN_VOICED_SECONDS * FRAME_RATE:
+            raise InputError(
+                f"{', '.join(map(name_of, references[:3]))}: no voiced speech to take a voice from"
+            )
+        mel = torch.cat([log_mel(piece) for piece in pieces])
+        content = torch.cat([encoder().encode(piece).cpu().half() for piece in pieces])
+        return cls(features, mel, content, contour)
+
+    def save(self, path: PathLike) -> None:
+        if Path(path).suffix.lower() != SUFFIX:
+            raise InputError(f"{path}: a saved voice's name must end in {SUFFIX}")
+        tensors = {"mel": self.mel, "content": self.content, "contour": self.contour}
+        tensors |= {f"adaptation.{name}": change for name, change in self.adaptation.items()}
+        container.write(
+            path, "voice", {"features": asdict(self.features), "adapted_from": self.adapted_from}, tensors
+        )
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Voice":
+        with container.reading(path, "voice") as (header, tensors):
+            mel, content, contour = (tensors.pop(name) for name in ("mel", "content", "contour"))
+            adaptation = {name.removeprefix("adaptation."): change for name, change in tensors.items()}
+            return cls(
+                Features(**header["features"]), mel, content, contour, adaptation, header["adapted_from"]
+            )
+
+
+def _pieces(reference: Audio) -> list[Tensor]:
+    """A reference at the working level, without its long pauses, in pieces if it is long."""
+    wave = load(reference)
+    if not wave.any():
+        raise InputError(f"{name_of(reference)}: the reference is silent")
+    frames = standardise(wave).view(-1, HOP)
+    loud = (frame_power(frames.flatten()) > 1e-5).float()
+    near_speech = torch.max_pool1d(loud[None], 2 * _MAX_PAUSE + 1, 1, _MAX_PAUSE)[0].nonzero()[:, 0]
+    near_speech = near_speech[: max(4, len(near_speech) // 4 * 4)]
+    size = _PIECE if len(near_speech) > 3 * _PIECE else len(near_speech)
+    pieces = [near_speech[chunk.read] for chunk in chunks(len(near_speech), size, 0)]
+    return [frames[piece].flatten() for piece in _spread(pieces, MAX_SECONDS * FRAME_RATE)]
+
+
+def _spread(pieces: list[Tensor], budget: int) -> list[Tensor]:
+    """Evenly spaced pieces that add up to about `budget` in length, or all of them if they fit."""
+    count = max(1, round(len(pieces) * budget / sum(map(len, pieces))))
+    return (
+        pieces
+        if count >= len(pieces)
+        else [pieces[(2 * i + 1) * len(pieces) // (2 * count)] for i in range(count)]
+    )
