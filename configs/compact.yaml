@@ -36,7 +36,7 @@ stages:
     data:
       batch_size: 16
       cropping: {frames: 40, balance_speakers: true}
-    trainer: {max_steps: 10000, val_check_interval: 500}
+    trainer: {max_steps: 4500, val_check_interval: 500}
 
   dddm:
     model:
@@ -56,15 +56,20 @@ stages:
         steps: 6
         sampler: ml
         temperature: 0.7
-      mixup: 0.2
-      optimisation: *muon
+        guidance: 1.0
+      mixup: 0.15
+      optimisation:
+        <<: *muon
+        lr: 3.0e-3
+        weight_decay: 0.05
+        ema_decay: 0.998
     data:
       batch_size: 16
       cropping:
         frames: 96
         reference_frames: 176
         content: true
-        disguise: 0.7
+        disguise: 0.75
         balance_speakers: true
         pitch_statistics: utterance
-    trainer: {max_steps: 10000, val_check_interval: 500}
+    trainer: {max_steps: 7500, val_check_interval: 500}

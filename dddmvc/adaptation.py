@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from dddmvc.audio.frames import FRAMES_PER_CODE, full_mask
-from dddmvc.devices import native_bfloat16
 from dddmvc.model import DDDM
 from dddmvc.networks.priors import Speech
 from dddmvc.networks.speaker import Style
@@ -14,7 +13,11 @@ from dddmvc.networks.speaker import Style
 STEPS, RATE, CROPS, CROP_FRAMES = 40, 4e-4, 4, 96
 
 
-def adapt(dddm: DDDM, speech: Speech, mel: Tensor, style: Style) -> dict[str, Tensor]:
+def adapted_parameters(dddm: DDDM) -> dict[str, Tensor]:
+    return {name: parameter for name, parameter in dddm.named_parameters() if "_prior." in name}
+
+
+def adapt(dddm: DDDM, speech: Speech, mel: Tensor, style: Style, bfloat16: bool) -> dict[str, Tensor]:
     """What to add to `dddm`'s parameters so that its priors rebuild the reference better.
 
     Each crop is rebuilt with its own frames hidden from the attention, since at conversion
@@ -25,9 +28,10 @@ def adapt(dddm: DDDM, speech: Speech, mel: Tensor, style: Style) -> dict[str, Te
         speech: The reference as a batch of one.
         mel: (1, T, M), its log-mel.
         style: Its style.
+        bfloat16: Whether to compute in it.
     """
     tuned = copy.deepcopy(dddm)
-    named = {name: p.requires_grad_() for name, p in tuned.named_parameters() if "_prior." in name}
+    named = {name: p.requires_grad_() for name, p in adapted_parameters(tuned).items()}
     optimiser = torch.optim.Adam(named.values(), RATE, (0.8, 0.99), fused=True)
     codes, device = speech.codes.shape[1], mel.device
     span = max(1, min(CROP_FRAMES // FRAMES_PER_CODE, codes // 2))
@@ -39,7 +43,7 @@ def adapt(dddm: DDDM, speech: Speech, mel: Tensor, style: Style) -> dict[str, Te
         crop_codes = speech.codes[0, starts + torch.arange(span, device=device)]
         crops = Speech(speech.content[0, frames], crop_codes, speech.contour[0, frames], full_mask(frames))
         elsewhere = style.mask.repeat(CROPS, 1).scatter(1, frames, False)
-        with torch.autocast(device.type, torch.bfloat16, enabled=native_bfloat16(device)):
+        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
             priors = tuned.priors(crops, style._replace(mask=elsewhere))
         optimiser.zero_grad()
         (priors.sum(0) - mel[0, frames]).abs().mean().backward()  # type: ignore[no-untyped-call]

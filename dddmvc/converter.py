@@ -12,12 +12,12 @@ from torch import Tensor
 from dddmvc import adaptation
 from dddmvc.audio.decode import Audio, expand
 from dddmvc.audio.frames import SAMPLE_RATE, full_mask
-from dddmvc.devices import choose_device
+from dddmvc.devices import Precision, choose_device, use_bfloat16
 from dddmvc.diffusion.samplers import SamplerName
-from dddmvc.errors import InputError, SettingError, require_range
+from dddmvc.errors import InputError, require_range
 from dddmvc.features.content import ContentEncoder
 from dddmvc.features.mel import log_mel
-from dddmvc.features.pitch import PitchRange, moments, move, transpose, z_score
+from dddmvc.features.pitch import PitchRange, moments, z_score
 from dddmvc.files import PathLike
 from dddmvc.model import DDDM, Sampling
 from dddmvc.networks.layers import fold_weight_norm
@@ -25,7 +25,7 @@ from dddmvc.networks.priors import Speech
 from dddmvc.networks.speaker import Reference, Style
 from dddmvc.networks.vocoder import Vocoder
 from dddmvc.networks.vqvae import PitchVQVAE
-from dddmvc.source import Source, Wave
+from dddmvc.source import Source, Wave, check_controls, steered
 from dddmvc.voice import SUFFIX, Voice
 from dddmvc.weights.container import checksum
 from dddmvc.weights.parts import Model, require_same
@@ -38,8 +38,11 @@ class VoiceConverter:
 
     sample_rate = SAMPLE_RATE
 
-    def __init__(self, model: Model, device: str | torch.device | None = None) -> None:
+    def __init__(
+        self, model: Model, device: str | torch.device | None = None, precision: Precision = "auto"
+    ) -> None:
         self.device = choose_device(device)
+        self.bfloat16 = use_bfloat16(precision, self.device, model.dddm.bfloat16)
         self.features = model.dddm.features
         self.training_speakers = sorted(
             {*model.pitch.speakers, *model.vocoder.speakers, *model.dddm.speakers}
@@ -47,18 +50,30 @@ class VoiceConverter:
         self.vqvae = model.pitch.frozen(PitchVQVAE).to(self.device)
         self.dddm = model.dddm.frozen(DDDM).to(self.device)
         self.vocoder = fold_weight_norm(model.vocoder.frozen(Vocoder)).to(self.device)
+        if self.bfloat16:
+            for denoiser in self.dddm.denoisers:
+                denoiser.bfloat16()  # Once, where autocast would do it at every step.
         self._prepared: WeakKeyDictionary[Voice, tuple[DDDM, Style]] = WeakKeyDictionary()
 
     @classmethod
     def from_pretrained(
-        cls, model: PathLike = "compact", device: str | torch.device | None = None
+        cls,
+        model: PathLike = "compact",
+        device: str | torch.device | None = None,
+        precision: Precision = "auto",
     ) -> "VoiceConverter":
-        """Load the bundled model, or a model's or a training run's folder."""
-        return cls(Model.load(model), device)
+        """Load the bundled model, or a model's or a training run's folder.
+
+        Args:
+            model: `compact`, or a folder.
+            device: By default a GPU if there is one.
+            precision: `auto` is bfloat16 if the hardware has it and the model was trained in it.
+        """
+        return cls(Model.load(model), device, precision)
 
     @cached_property
     def encoder(self) -> ContentEncoder:
-        return ContentEncoder(self.features).for_device(self.device)
+        return ContentEncoder(self.features).for_device(self.device, self.bfloat16)
 
     def voice(self, reference: VoiceLike, adapt: bool = False) -> Voice:
         """Analyse reference speech once, for any number of conversions.
@@ -77,7 +92,7 @@ class VoiceConverter:
         pitch = z_score(voice.contour, moments(voice.contour))
         with torch.enable_grad():
             changes = adaptation.adapt(
-                self.dddm, self._speech(style.content, pitch, voice.contour), mel, style
+                self.dddm, self._speech(style.content, pitch, voice.contour), mel, style, self.bfloat16
             )
         return replace(voice, adaptation=changes, adapted_from=self._checksum)
 
@@ -90,6 +105,7 @@ class VoiceConverter:
         steps: int | None = None,
         sampler: SamplerName | None = None,
         temperature: float | None = None,
+        guidance: float | None = None,
         seed: int = 0,
         pitch_shift: float = 0.0,
         keep_pitch: bool = False,
@@ -106,6 +122,7 @@ class VoiceConverter:
             steps: Diffusion steps; 0 gives the priors alone. By default the model's.
             sampler: `ml`, `em` or `pf`. By default the model's.
             temperature: Scales the diffusion's noise. By default the model's.
+            guidance: Pushes the result away from an average voice. By default the model's.
             seed: The same seed gives the same result on the same machine.
             pitch_shift: Semitones to add.
             keep_pitch: Keep the source's pitch instead of moving it to the voice's range.
@@ -114,23 +131,19 @@ class VoiceConverter:
             blend_weight: Its share, from 0 to 1.
             progress: Show a bar for a long source.
         """
-        how = self.dddm.sampling.changed(steps=steps, sampler=sampler, temperature=temperature)
-        require_range("pitch shift", pitch_shift, -24, 24)
-        require_range("speed", speed, 0.5, 2)
+        how = self.dddm.sampling.changed(
+            steps=steps, sampler=sampler, temperature=temperature, guidance=guidance
+        )
+        reads_pitch = self.vocoder.needs_pitch or self.dddm.source_prior.needs_pitch
+        check_controls(pitch_shift, keep_pitch, speed, reads_pitch)
         require_range("blend weight", blend_weight, 0, 1)
-        if (pitch_shift or keep_pitch) and not (
-            self.vocoder.needs_pitch or self.dddm.source_prior.needs_pitch
-        ):
-            raise SettingError(
-                "this model takes its pitch range from the voice alone, so pitch cannot be set"
-            )
         audio = Source.read(source, self.features.pitch_tracker)
         voices = [(self.voice(voice), 1.0)]
         if blend is not None:
             voices = [(voices[0][0], 1 - blend_weight), (self.voice(blend), blend_weight)]
 
         target = PitchRange.mix([(each.pitch, weight) for each, weight in voices])
-        contour = transpose(audio.contour if keep_pitch else move(audio.contour, target), pitch_shift)
+        contour = steered(audio.contour, target, pitch_shift, keep_pitch)
         pitch = z_score(audio.contour, moments(audio.contour))
         generator = torch.Generator().manual_seed(seed % 2**64)
 
@@ -154,9 +167,9 @@ class VoiceConverter:
         for voice, weight in voices:
             dddm, style = self._prepare(voice)
             priors = dddm.priors(speech, style)
-            mel += weight * dddm.convert(
-                priors, source_mel, style, speech.mask, how, generator.set_state(state)
-            )
+            generator.set_state(state)
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+                mel += weight * dddm.convert(priors, source_mel, style, speech.mask, how, generator)
         return mel[0]
 
     def _speech(self, content: Tensor, pitch: Tensor, contour: Tensor) -> Speech:
@@ -191,4 +204,5 @@ class VoiceConverter:
 
     @cached_property
     def _checksum(self) -> str:
-        return checksum(self.dddm.state_dict())
+        """Of the weights that adaptation changes."""
+        return checksum(adaptation.adapted_parameters(self.dddm))

@@ -1,8 +1,12 @@
 """Choosing a device, and the number format it runs fastest."""
 
+from typing import Literal
+
 import torch
 
 from dddmvc.errors import InputError
+
+Precision = Literal["auto", "float32", "bfloat16"]
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -20,3 +24,8 @@ def native_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def use_bfloat16(precision: Precision, device: torch.device, trained_in_it: bool) -> bool:
+    """`auto` takes bfloat16 only where it is both fast and known to suit the weights."""
+    return trained_in_it and native_bfloat16(device) if precision == "auto" else precision == "bfloat16"

@@ -25,15 +25,19 @@ class Sampling:
         steps: Solver steps. With 0 the result is the sum of the priors.
         sampler: `ml` (maximum likelihood), `em` (Euler-Maruyama) or `pf` (probability flow).
         temperature: Scales all the noise. The paper's is 1.
+        guidance: Steps away from what the denoisers predict for mixed-up priors, which is a more
+            average voice. It needs denoisers that are told of mixup.
     """
 
     steps: int
     sampler: SamplerName
     temperature: float
+    guidance: float
 
     def __post_init__(self) -> None:
         require_range("number of steps", self.steps, 0, 1000)
         require_range("temperature", self.temperature, 0, 2)
+        require_range("guidance", self.guidance, 0, 10)
 
     def changed(self, **settings: Any) -> "Sampling":
         """A copy with those of the settings that are not None."""
@@ -53,6 +57,7 @@ class DDDM(nn.Module):
     steps: Default for `Sampling`.
     sampler: Default for `Sampling`.
     temperature: Default for `Sampling`.
+    guidance: Default for `Sampling`.
     """
 
     def __init__(
@@ -66,13 +71,18 @@ class DDDM(nn.Module):
         steps: int = 6,
         sampler: SamplerName = "ml",
         temperature: float = 1.0,
+        guidance: float = 0.0,
     ) -> None:
         super().__init__()
         self.speaker_encoder = speaker_encoder
         self.source_prior, self.filter_prior = source_prior, filter_prior
         self.source_denoiser, self.filter_denoiser = source_denoiser, filter_denoiser
         self.preconditioned = preconditioned
-        self.sampling = Sampling(steps, sampler, temperature)
+        self.sampling = Sampling(steps, sampler, temperature, guidance)
+
+    @property
+    def denoisers(self) -> list[Denoiser]:
+        return [denoiser for denoiser in (self.source_denoiser, self.filter_denoiser) if denoiser is not None]
 
     def priors(self, speech: Speech, style: Style) -> Tensor:
         """Z_src and Z_ftr, as (2, B, T, M)."""
@@ -96,17 +106,23 @@ class DDDM(nn.Module):
             return how.temperature * torch.randn(mel.shape, generator=generator).to(mel.device)
 
         branches = self._branches(priors)
-        return sample(self.score(branches, style, mask), branches, mel, noise, how.steps, how.sampler)
+        trusting, doubting = (self.score(branches, style, mask, mixed) for mixed in (False, True))
 
-    def score(self, branches: Tensor, style: Style, mask: Tensor) -> sde.Score:
+        def guided(states: Tensor, t: Tensor) -> Tensor:
+            score = trusting(states, t)
+            return score + how.guidance * (score - doubting(states, t)) if how.guidance else score
+
+        return sample(guided, branches, mel, noise, how.steps, how.sampler)
+
+    def score(self, branches: Tensor, style: Style, mask: Tensor, mixed: Tensor | bool = False) -> sde.Score:
         """The sum of the denoisers, as a function of state and time."""
-        denoisers, total = filter(None, (self.source_denoiser, self.filter_denoiser)), branches.sum(0)
-        paired = list(zip(denoisers, branches, strict=True))
+        total = branches.sum(0)
+        flags = torch.as_tensor(mixed, device=mask.device).expand(len(mask))
 
         def predict(states: Tensor, t: Tensor) -> Tensor:
             shares = [
-                denoiser(state, Conditions(prior, total, style, t, mask)).float()
-                for (denoiser, prior), state in zip(paired, states, strict=True)
+                denoiser(state, Conditions(prior, total, style, t, mask, flags)).float()
+                for denoiser, prior, state in zip(self.denoisers, branches, states, strict=True)
             ]
             return torch.stack(shares).sum(0) * mask[..., None]
 
@@ -121,13 +137,14 @@ class DDDM(nn.Module):
         while the denoisers are given its own, so that they learn to put the voice right.
         """
         priors = self.priors(speech, style)
-        swapped = (partners != torch.arange(len(partners), device=partners.device)).nonzero()[:, 0]
+        is_mixed = partners != torch.arange(len(partners), device=partners.device)
+        swapped = is_mixed.nonzero()[:, 0]
         with torch.set_grad_enabled(torch.is_grad_enabled() and not self.preconditioned):
             mixed = priors.clone()
             if len(swapped):
                 mixed[:, swapped] = self.priors(_take(speech, swapped), _take(style, partners[swapped]))
         branches = self._branches(mixed)
-        error = sde.noise_error(self.score(branches, style, speech.mask), mel, branches, t, noise)
+        error = sde.noise_error(self.score(branches, style, speech.mask, is_mixed), mel, branches, t, noise)
         if self.preconditioned:
             error = error / sde.gamma(t)[:, None, None]
         return {"diffusion": error.square().mean(-1), "prior": (mel - priors.sum(0)).abs().mean(-1)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,13 +13,27 @@ from tqdm import tqdm
 from dddmvc.audio.decode import Audio, load
 from dddmvc.audio.frames import FRAME_RATE, HOP, chunks
 from dddmvc.audio.level import follow, frame_power, standardise
+from dddmvc.errors import SettingError, require_range
 from dddmvc.features.content import CHUNK, CONTEXT
-from dddmvc.features.pitch import contour_of
+from dddmvc.features.pitch import PitchRange, contour_of, move, transpose
 from dddmvc.features.settings import PitchTracker
 from dddmvc.features.trackers import track
 from dddmvc.networks.vocoder import Vocoder
 
 Wave = NDArray[np.float32]
+Convert = Callable[[Path], Wave]
+
+
+def check_controls(pitch_shift: float, keep_pitch: bool, speed: float, reads_pitch: bool) -> None:
+    require_range("pitch shift", pitch_shift, -24, 24)
+    require_range("speed", speed, 0.5, 2)
+    if (pitch_shift or keep_pitch) and not reads_pitch:
+        raise SettingError("this model takes its pitch range from the voice alone, so pitch cannot be set")
+
+
+def steered(contour: Tensor, target: PitchRange, pitch_shift: float, keep_pitch: bool) -> Tensor:
+    """The whole file's contour in the target's range, or in its own, then shifted by semitones."""
+    return transpose(contour if keep_pitch else move(contour, target), pitch_shift)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Voice:
     content: (T, D).
     contour: (T, 4, 2).
     adaptation: What adaptation added to the DDDM's parameters, by name. Empty for zero-shot.
-    adapted_from: The checksum of the DDDM that was adapted.
+    adapted_from: The checksum of the weights that were adapted.
     """
 
     features: Features

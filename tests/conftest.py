@@ -1,10 +1,14 @@
 import os
+import re
+import shutil
+from contextlib import ExitStack
 
 import pytest
 import torch
 from hypothesis import settings
 
 from dddmvc import VoiceConverter
+from dddmvc.evaluation.scorers import Scorers
 from tests import helpers
 
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
@@ -57,3 +61,28 @@ def trained(tiny, tmp_path_factory):
 @pytest.fixture(scope="session")
 def converter():
     return VoiceConverter.from_pretrained(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def scorers(tmp_path_factory):
+    return Scorers(cache=tmp_path_factory.mktemp("scores"))
+
+
+@pytest.fixture
+def browser():
+    """Opens a Chromium page. Requests to other machines are blocked, and listed in `elsewhere`."""
+    with ExitStack() as stack:
+
+        def new_page():
+            from playwright.sync_api import sync_playwright
+
+            if not (chromium := shutil.which("chromium")):
+                pytest.skip("needs chromium on the PATH")
+            page = stack.enter_context(sync_playwright()).chromium.launch(executable_path=chromium).new_page()
+            page.set_default_timeout(120_000)
+            page.elsewhere = []
+            remote = re.compile(r"^https?://(?!127\.0\.0\.1)")
+            page.route(remote, lambda route: page.elsewhere.append(route.request.url) or route.abort())
+            return page
+
+        yield new_page

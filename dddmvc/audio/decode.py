@@ -1,5 +1,6 @@
 """Any audio or video file, or an array with its rate, as one channel at 16 kHz."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -19,9 +20,8 @@ Audio = PathLike | tuple[NDArray[np.generic] | Tensor, int]
 """A path, or (samples, rate) with samples shaped (L,), (channels, L) or (L, channels)."""
 
 MAX_HOURS = 4
-SUFFIXES = frozenset(
-    [".3gp", ".aac", ".aif", ".aifc", ".aiff", ".amr", ".au", ".avi", ".caf", ".flac", ".m4a", ".m4b", ".mka", ".mkv", ".mov", ".mp2", ".mp3", ".mp4", ".oga", ".ogg", ".opus", ".sph", ".w64", ".wav", ".wave", ".weba", ".webm", ".wma"]
-)
+_SOUND = "aac|aif|aifc|aiff|amr|au|caf|flac|m4a|m4b|mka|mp2|mp3|oga|ogg|opus|sph|w64|wav|wave|weba|wma"
+_SUFFIX = re.compile(rf"\.({_SOUND}|3gp|avi|mkv|mov|mp4|webm)", re.IGNORECASE)
 
 
 def name_of(audio: Audio) -> str:
@@ -42,7 +42,7 @@ def audio_files(folder: Path) -> list[Path]:
                 continue
             if path.is_dir():
                 pending.append(path)
-            elif path.suffix.lower() in SUFFIXES:
+            elif _SUFFIX.fullmatch(path.suffix):
                 found.append(path)
     return sorted(found)
 
@@ -97,8 +97,8 @@ def _file_frames(path: PathLike) -> Iterator[av.AudioFrame]:
 
 def _array_frames(array: NDArray[np.generic] | Tensor, rate: int) -> Iterator[av.AudioFrame]:
     samples = np.atleast_2d(array.numpy(force=True) if isinstance(array, Tensor) else array)
-    if samples.ndim != 2 or min(samples.shape) > 7:
-        raise InputError(f"expected samples in at most 7 channels, not shape {samples.shape}")
+    if samples.ndim != 2 or min(samples.shape) > 8:
+        raise InputError(f"expected samples in at most 8 channels, not shape {samples.shape}")
     if not 1_000 <= rate <= 768_000:
         raise InputError(f"{rate} is not a sample rate in Hz")
     if samples.size == 0:
@@ -108,8 +108,8 @@ def _array_frames(array: NDArray[np.generic] | Tensor, rate: int) -> Iterator[av
     _check_duration(samples.shape[1] / rate)
     scale = float(np.iinfo(samples.dtype.name).max) + 1 if samples.dtype.kind in "iu" else 1.0
     for start in range(0, samples.shape[1], 1 << 20):
-        block = np.ascontiguousarray(samples[:, start : start + (1 << 20)] / scale, np.float32)
-        frame = av.AudioFrame.from_ndarray(block, format="fltp", layout=f"{len(block)}c")
+        block = np.ascontiguousarray(samples[:, start : start + (1 << 20)].T / scale, np.float32)
+        frame = av.AudioFrame.from_ndarray(block.reshape(1, -1), format="flt", layout=f"{len(samples)}c")
         frame.sample_rate = int(rate)
         yield frame
 

@@ -1,5 +1,6 @@
 """Writing audio."""
 
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -21,6 +22,7 @@ CODECS = {
     "opus": "libopus",
 }
 _LOSSY_BIT_RATE = 64_000
+_BLOCK = 1 << 16
 
 
 def codec_for(path: PathLike, rate: int) -> str:
@@ -43,8 +45,12 @@ def save(path: PathLike, wave: NDArray[np.float32] | Tensor, rate: int = SAMPLE_
         assert isinstance(stream, av.AudioStream)
         if codec not in ("pcm_s16le", "flac"):
             stream.bit_rate = min(_LOSSY_BIT_RATE, 4 * rate)
-        for block in torch.as_tensor(wave).to("cpu", torch.float32).split(1 << 16):
+        for number, block in enumerate(torch.as_tensor(wave).to("cpu", torch.float32).split(_BLOCK)):
             frame = av.AudioFrame.from_ndarray(block[None].contiguous().numpy(), "flt", "mono")
-            frame.sample_rate = SAMPLE_RATE
+            frame.sample_rate, frame.time_base, frame.pts = (
+                SAMPLE_RATE,
+                Fraction(1, SAMPLE_RATE),
+                number * _BLOCK,
+            )
             media.mux(stream.encode(frame))
         media.mux(stream.encode(None))

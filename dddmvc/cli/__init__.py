@@ -19,6 +19,9 @@ COMMANDS = {
     "evaluate": "score a converter, or any system's outputs",
     "ablate": "train and score a grid of settings",
 }
+_EXTRAS = {"gradio": "'.[serve]'", "speechbrain": "speechbrain"} | dict.fromkeys(
+    ["rapidfuzz", "resemblyzer", "speechmos", "librosa"], "'.[evaluate]'"
+)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -49,6 +52,12 @@ def run(command: Callable[[], None]) -> None:
         command()
     except (InputError, OSError) as error:
         sys.exit(f"error: {describe(error)}")
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
+            raise
+        sys.exit(
+            f"error: {error.name} is not installed; in the checkout, run: pip install {_EXTRAS[error.name]}"
+        )
     except KeyboardInterrupt:
         sys.exit(130)
     finally:

@@ -6,7 +6,17 @@ from pathlib import Path
 
 from dddmvc.cli.options import add_controls, add_model, add_output_format, path
 
-_PASSED_ON = ("steps", "sampler", "temperature", "seed", "pitch_shift", "keep_pitch", "speed", "blend_weight")
+_PASSED_ON = (
+    "steps",
+    "sampler",
+    "temperature",
+    "guidance",
+    "seed",
+    "pitch_shift",
+    "keep_pitch",
+    "speed",
+    "blend_weight",
+)
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -24,6 +34,10 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--sampler", choices=["ml", "em", "pf"], help="default: the model's")
     parser.add_argument(
         "--temperature", type=float, help="scales the diffusion's noise (default: the model's)"
+    )
+    parser.add_argument("--guidance", type=float, help="away from an average voice (default: the model's)")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the same seed gives the same output (default: 0)"
     )
     add_controls(parser)
     parser.add_argument("--blend", type=path, nargs="+", metavar="REFERENCE", help="a second voice to mix in")
@@ -44,7 +58,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     else:
         batch = Batch.of_source(options.source, options.reference, options.output, options.format)
     batch.check(options.rate, options.blend or [])
-    converter = VoiceConverter.from_pretrained(options.model, options.device)
+    converter = VoiceConverter.from_pretrained(options.model, options.device, options.precision)
     settings = {name: getattr(options, name) for name in _PASSED_ON}
     blend = converter.voice(options.blend, options.adapt) if options.blend else None
 

@@ -2,14 +2,25 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 
 def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def add_model(parser: ArgumentParser, known: str = "'compact' (the default)") -> None:
-    parser.add_argument("--model", default="compact", help=f"{known}, or a model's or a run's folder")
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--model", default="compact", help="compact (the default), or a model's or a run's folder"
+    )
+    parser.add_argument(
+        "--precision",
+        choices=["auto", "float32", "bfloat16"],
+        default="auto",
+        help="auto: bfloat16 if the hardware has it and the model was trained in it",
+    )
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
 
 
@@ -20,25 +31,26 @@ def add_output_format(parser: ArgumentParser) -> None:
 
 
 def add_controls(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--seed", type=int, default=0, help="the same seed gives the same output (default: 0)"
-    )
     parser.add_argument("--pitch-shift", type=float, default=0.0, metavar="SEMITONES")
     parser.add_argument("--keep-pitch", action="store_true", help="keep the source's pitch range")
     parser.add_argument("--speed", type=float, default=1.0, help="speaking rate, from 0.5 to 2")
 
 
-def add_preset(parser: ArgumentParser) -> None:
-    parser.epilog = (
-        "Any setting can be overridden: --data.root DIR (required), --data.batch_size 8, "
-        "--trainer.max_steps 100, --seed 1. These reach every stage; --model.* reaches the last."
-    )
-    parser.add_argument("--config", action="append", required=True, help="a preset, then any overlays")
+def add_scorers(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--stage", action="append", choices=["pitch", "vocoder", "dddm"], help="only this; repeatable"
+        "--recogniser", default="openai/whisper-base", help="a Whisper model (default: %(default)s)"
     )
-    parser.add_argument("--output", type=path, help="the run's folder (default: runs/PRESET)")
+    parser.add_argument("--verifier", default="resemblyzer", help="or a speechbrain or x-vector model's name")
     parser.add_argument(
-        "--init", help="a saved model to fine-tune; only its DDDM unless --stage says otherwise"
+        "--cache", type=path, default=Path("runs/cache"), help="for scores (default: %(default)s)"
     )
-    parser.add_argument("--print_config", action="store_true", help="print every stage's settings and stop")
+    parser.add_argument("--project", default="dddmvc", help="the W&B project")
+
+
+def setting(text: str) -> tuple[str, Any]:
+    """NAME=VALUE, with the value read as YAML."""
+    name, value = text.split("=", 1)
+    try:
+        return name, yaml.safe_load(value)
+    except yaml.YAMLError:
+        return name, value

@@ -3,7 +3,7 @@
 import logging
 from argparse import ArgumentParser
 
-from dddmvc.cli.options import add_preset
+from dddmvc.training.options import add_preset
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -12,14 +12,13 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     options, overrides = parser.parse_known_args(arguments)
 
     from dddmvc.audio.frames import FRAME_RATE
-    from dddmvc.data.corpus import scan
     from dddmvc.devices import choose_device
     from dddmvc.training.preset import plan
 
     # The last stage needs the most, so that the others find their features already there.
     for stage in reversed(plan(options, overrides).stages):
-        data = stage.parser.instantiate_classes(stage.config).data
-        utterances = data.prepare(scan(data.root), choose_device(options.device))
+        data = stage.parser.instantiate(stage.config).data
+        utterances = data.prepare(data.recordings(), choose_device(options.device))
     logging.getLogger(__name__).info(
         "%d recordings of %d speakers, %.2f hours, are cached in %s",
         len(utterances),

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-from dddmvc.cli.options import add_preset
+from dddmvc.training.options import add_preset
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:

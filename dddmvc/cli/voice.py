@@ -15,6 +15,6 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
 
     from dddmvc.converter import VoiceConverter
 
-    converter = VoiceConverter.from_pretrained(options.model, options.device)
+    converter = VoiceConverter.from_pretrained(options.model, options.device, options.precision)
     converter.voice(options.reference, options.adapt).save(options.output)
     logging.getLogger(__name__).info("Wrote %s", options.output)

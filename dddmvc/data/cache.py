@@ -31,7 +31,7 @@ def variant(number: int) -> str:
 def identity(path: Path) -> str:
     """A key that changes when the file does."""
     stat = path.stat()
-    return _digest([str(path.resolve()), stat.st_size, stat.st_mtime_ns])
+    return digest([str(path.resolve()), stat.st_size, stat.st_mtime_ns])
 
 
 class FeatureCache:
@@ -61,8 +61,8 @@ def _stream_folder(stream: str, features: Features) -> str:
     elif stream != WAVE:
         local_files = sorted(Path(features.encoder).glob("*.*"))
         settings += [features.encoder, features.block, [identity(file) for file in local_files]]
-    return f"{stream}-{_digest(settings)[:10]}"
+    return f"{stream}-{digest(settings)[:10]}"
 
 
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]

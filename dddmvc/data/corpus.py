@@ -10,7 +10,8 @@ from dddmvc.audio.decode import audio_files
 from dddmvc.errors import InputError
 
 _ARCTIC = re.compile(r"cmu_us_(\w+)_arctic")
-_NUMBERED = re.compile(r"([a-z]?\d+)[-_]\d+(?:[-_]\w+)*")  # 84-121550-0001, p225_001_mic1
+_LIBRI = re.compile(r"(\d+)[-_](\d+)[-_]\d{4,}(?:_\d+)?")
+_VCTK = re.compile(r"([ps]\d+)_\d{3}(?:_mic\d)?")
 
 
 @dataclass(frozen=True)
@@ -32,21 +33,23 @@ def scan(root: Path) -> list[Recording]:
         raise InputError(f"{root}: no audio files in it")
     present = set(paths)
     return [
-        Recording(path, _speaker(path, root))
+        Recording(path, known_speaker(path) or path.relative_to(root).parts[0])
         for path in paths
         # VCTK holds each take twice. The second would leak into the first as its own reference.
         if "_mic2" not in path.stem or path.with_stem(path.stem.replace("_mic2", "_mic1")) not in present
     ]
 
 
-def _speaker(path: Path, root: Path) -> str:
+def known_speaker(path: Path) -> str | None:
+    """The speaker of a file that is named as in one of the known corpora."""
     folders = path.absolute().parts[:-1]
     for folder in folders[-2:]:
         if arctic := _ARCTIC.fullmatch(folder):
             return arctic[1]
-    if (numbered := _NUMBERED.fullmatch(path.stem)) and numbered[1] in folders[-2:]:
-        return numbered[1]
-    return path.relative_to(root).parts[0]
+    named = _LIBRI.fullmatch(path.stem) or _VCTK.fullmatch(path.stem)
+    if named and named[1] in folders[-2:]:
+        return named[1]
+    return None
 
 
 def held_out(speakers: Iterable[str], count: int) -> set[str]:

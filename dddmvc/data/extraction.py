@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache as once
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from dddmvc.audio.decode import load
 from dddmvc.audio.frames import HOP, SAMPLE_RATE
 from dddmvc.audio.level import standardise
 from dddmvc.data.cache import CONTENT, PITCH, WAVE, FeatureCache, identity
+from dddmvc.devices import native_bfloat16
 from dddmvc.errors import InputError
 from dddmvc.features.content import ContentEncoder
 from dddmvc.features.perturbation import DRAWS, Perturbation, perturb
@@ -45,10 +47,12 @@ def extract(
     places = [(i, path) for i, path in enumerate(keys) if cache.missing(keys[path], streams)]
     own = [path for i, path in places if i % ranks == rank]
     others = [path for i, path in reversed(places) if i % ranks != rank]
-    encoder = once(lambda: ContentEncoder(cache.features).for_device(device))
+    encoder = once(lambda: ContentEncoder(cache.features).for_device(device, native_bfloat16(device)))
 
     for share in filter(None, (own, others)):
-        decoded = DataLoader(_Decoder(cache, share, keys, streams), batch_size=None, num_workers=workers)
+        decoded = DataLoader(
+            _Decoder(cache, share, keys, streams), batch_size=None, **worker_options(workers)
+        )
         shown = tqdm(decoded, "Extracting features", unit="file", disable=rank > 0 or share is others)
         for path, wave in zip(share, shown, strict=True):
             if isinstance(wave, str):
@@ -61,6 +65,11 @@ def extract(
         for reason in skipped.values():
             log.warning("Skipped %s", reason)
     return {path: key for path, key in keys.items() if path not in skipped}
+
+
+def worker_options(workers: int) -> dict[str, Any]:
+    """Workers are spawned: forked after FFmpeg or ONNX Runtime has run, they can deadlock."""
+    return {"num_workers": workers, "multiprocessing_context": "spawn" if workers else None}
 
 
 def _as_heard(wave: Tensor, key: str, stream: str) -> Tensor:

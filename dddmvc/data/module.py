@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from torch.utils.data import DataLoader
 from dddmvc.data.cache import PITCH, FeatureCache
 from dddmvc.data.corpus import Recording, held_out, scan
 from dddmvc.data.crops import Batch, Cropping, Crops, Utterance
-from dddmvc.data.extraction import extract
+from dddmvc.data.extraction import extract, worker_options
 from dddmvc.errors import InputError
 from dddmvc.features.pitch import moments
 from dddmvc.features.settings import Features
@@ -31,6 +32,7 @@ class SpeechData(LightningDataModule):
     workers: Loader processes per device.
     validation_speakers: How many to hold out, at most a fifth of the corpus's.
     validation_batches: How many fixed batches to validate on.
+    recordings_per_speaker: Use only each speaker's first ones. By default all.
     seed: Of the data order.
     """
 
@@ -44,6 +46,7 @@ class SpeechData(LightningDataModule):
         workers: int = 0,
         validation_speakers: int = 10,
         validation_batches: int = 8,
+        recordings_per_speaker: int | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__()
@@ -51,6 +54,13 @@ class SpeechData(LightningDataModule):
         self.cache = FeatureCache(cache.expanduser(), features)
         self.batch_size, self.workers, self.seed = batch_size, workers, seed
         self.validation_speakers, self.validation_batches = validation_speakers, validation_batches
+        self.recordings_per_speaker = recordings_per_speaker
+
+    def recordings(self) -> list[Recording]:
+        by_speaker = defaultdict(list)
+        for recording in scan(self.root):
+            by_speaker[recording.speaker].append(recording)
+        return [recording for own in by_speaker.values() for recording in own[: self.recordings_per_speaker]]
 
     def prepare(
         self, recordings: Sequence[Recording], device: torch.device, rank: int = 0, ranks: int = 1
@@ -70,7 +80,7 @@ class SpeechData(LightningDataModule):
     def setup(self, stage: str) -> None:
         trainer = self._attached()
         device = trainer.strategy.root_device
-        utterances = self.prepare(scan(self.root), device, trainer.global_rank, trainer.world_size)
+        utterances = self.prepare(self.recordings(), device, trainer.global_rank, trainer.world_size)
         listing = repr([(utterance.speaker, utterance.frames) for utterance in utterances])
         self.corpus_id = hashlib.sha256(listing.encode()).hexdigest()
         unseen = held_out((utterance.speaker for utterance in utterances), self.validation_speakers)
@@ -87,8 +97,8 @@ class SpeechData(LightningDataModule):
         return DataLoader(
             self.training,
             batch_sampler=batches,
-            num_workers=self.workers,
             pin_memory=torch.cuda.is_available(),
+            **worker_options(self.workers),
         )
 
     def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:

@@ -10,7 +10,6 @@ from torch.nn import functional as F
 from torch.nn.utils import parametrize
 
 from dddmvc.audio.frames import HOP, chunks
-from dddmvc.devices import native_bfloat16
 from dddmvc.errors import SettingError
 from dddmvc.features.settings import Features
 
@@ -31,12 +30,10 @@ class ContentEncoder(nn.Module):
         self.width: int = self.model.config.hidden_size
         self.requires_grad_(False).eval()
 
-    def for_device(self, device: torch.device, exact: bool = False) -> Self:
-        """Move to `device`, in bfloat16 where that is native, unless float32 must be `exact`."""
-        reduced = native_bfloat16(device) and not exact
-        if reduced and device.type == "cpu":
+    def for_device(self, device: torch.device, bfloat16: bool) -> Self:
+        if bfloat16 and device.type == "cpu":
             self.model.set_attn_implementation("eager")  # The fused CPU kernel is slower here.
-        return self.to(device, torch.bfloat16 if reduced else torch.float32)
+        return self.to(device, torch.bfloat16 if bfloat16 else torch.float32)
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)

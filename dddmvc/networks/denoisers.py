@@ -10,15 +10,25 @@ from dddmvc.networks.layers import ConvNeXt, time_embedding, zeroed
 from dddmvc.networks.registry import storable
 from dddmvc.networks.speaker import Style
 
+_FLAG = 10.0  # One input among hundreds has to be loud to be heard early in training.
+
 
 class Conditions(NamedTuple):
-    """The branch's own prior and the sum of both, each (B, T, M); the voice; time (B,); mask."""
+    """Attributes:
+    prior: (B, T, M), the branch's own.
+    total: (B, T, M), the sum of both priors.
+    style: The wanted voice.
+    t: (B,) diffusion times.
+    mask: (B, T).
+    mixed: (B,), true where the priors were made in another voice.
+    """
 
     prior: Tensor
     total: Tensor
     style: Style
     t: Tensor
     mask: Tensor
+    mixed: Tensor
 
 
 class Denoiser(nn.Module):
@@ -30,7 +40,11 @@ class Denoiser(nn.Module):
 
 @storable
 class ConvDenoiser(Denoiser):
-    """ConvNeXt blocks along time that also attend to the reference's frames."""
+    """ConvNeXt blocks along time that also attend to the reference's frames.
+
+    It is told when the priors are mixed up. Left to guess, it doubts them all, and pulls every
+    voice towards the average one.
+    """
 
     def __init__(
         self, width: int = 128, blocks: int = 3, attend_before: tuple[int, ...] = (1,), style_width: int = 128
@@ -39,7 +53,7 @@ class ConvDenoiser(Denoiser):
         self.width = width
         self.embed = nn.Linear(3 * N_MELS, width)
         self.embed_memory = nn.Linear(style_width + N_MELS, width)
-        self.condition = nn.Sequential(nn.Linear(width + style_width, width), nn.GELU())
+        self.condition = nn.Sequential(nn.Linear(width + style_width + 1, width), nn.GELU())
         self.blocks = ConvNeXt(width, blocks, width, attend_before)
         self.out = zeroed(nn.Linear(width, 2 * N_MELS))
 
@@ -48,7 +62,9 @@ class ConvDenoiser(Denoiser):
         centred = given.total - style.mean_mel[:, None]
         h = self.embed(torch.cat([noisy, given.prior / MEL_SPREAD, centred / MEL_SPREAD], -1))
         # A slow clock: the paper's fastest sinusoids would only be noise to a network this small.
-        condition = self.condition(torch.cat([time_embedding(given.t / 50, self.width), style.vector], 1))
+        clock = time_embedding(given.t / 50, self.width)
+        flag = _FLAG * given.mixed[:, None]
+        condition = self.condition(torch.cat([clock, style.vector, flag], 1))
         h = self.blocks(h, given.mask, condition, self.embed_memory(style.frames), style.mask)
         offset, gain = self.out(h).float().chunk(2, -1)
         return torch.addcmul(offset, gain, noisy)

@@ -56,10 +56,14 @@ class Training(LightningModule, Generic[Network]):
         data: SpeechData = self.trainer.datamodule  # type: ignore[attr-defined]
         return data
 
+    @property
+    def bfloat16(self) -> bool:
+        return "bf16" in str(self.trainer.precision)
+
     def part(self) -> Part:
         """The averaged weights, ready to save."""
         speakers = sorted({*self.data.training.by_speaker, *self.inherited_speakers})
-        return Part(self.kind, self.averaged, self.data.features, speakers)
+        return Part(self.kind, self.averaged, self.data.features, speakers, bfloat16=self.bfloat16)
 
     def start_from(self, part: Part) -> None:
         """Take a saved part's weights, to fine-tune them."""

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from dddmvc.audio.frames import FRAMES_PER_CODE
 from dddmvc.data.crops import Batch
+from dddmvc.errors import InputError
 from dddmvc.features.content import ContentEncoder
 from dddmvc.features.perturbation import DRAWS, Perturbation, perturb
 from dddmvc.features.pitch import PitchRange, move
@@ -58,8 +61,7 @@ class DDDMTraining(Training[DDDM]):
         require_same("pitch tracker of the pitch part", features.pitch_tracker, pitch.features.pitch_tracker)
         self.frozen = _Frozen(pitch.frozen(PitchVQVAE).to(device), None, None)
         if not self.data.cropping.content_streams():
-            exact = self.trainer.precision == "32-true"
-            self.frozen.encoder = ContentEncoder(features).for_device(device, exact)
+            self.frozen.encoder = ContentEncoder(features).for_device(device, self.bfloat16)
         if part_path(self.parts, "vocoder").exists():
             self.frozen.vocoder = Part.load(self.parts, "vocoder").frozen(Vocoder).to(device)
 
@@ -98,7 +100,7 @@ class DDDMTraining(Training[DDDM]):
         speech = Speech(*(x[:1] for x in speech._replace(contour=contour[None].to(self.device))))
         speech = Speech(
             speech.content[:, :frames],
-            speech.codes[:, : frames // 4],
+            speech.codes[:, : frames // FRAMES_PER_CODE],
             speech.contour,
             speech.mask[:, :frames],
         )
@@ -115,6 +117,10 @@ class DDDMTraining(Training[DDDM]):
         """What REWIND adds to the speaker encoder may be new. Its attention starts at zero."""
         fresh = {name: value for name, value in self.network.state_dict().items() if name.startswith(_REWIND)}
         return fresh | part.network.state_dict()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if checkpoint["part"]["header"]["codebook"] != codebook_id(self.frozen.vqvae):
+            raise InputError(f"{self.parts}: its pitch part has changed since the DDDM began to train")
 
     def part(self) -> Part:
         return replace(super().part(), codebook=codebook_id(self.frozen.vqvae))

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +33,7 @@ _FREE_TO_CHANGE = {
     "steps",
     "sampler",
     "temperature",
+    "guidance",
 }
 _ADVICE_THAT_DOES_NOT_APPLY = (
     "does not have many workers",
@@ -40,19 +42,25 @@ _ADVICE_THAT_DOES_NOT_APPLY = (
     "resuming from a checkpoint that ended before",
     "sync_dist=True",
     "LeafSpec",
+    "The dirpath has changed",
     "Total length of `list` across ranks is zero",
 )
 
 
 def fit(run: Run) -> None:
-    if run.init is not None:
-        _copy_untrained_parts(run, run.init)
+    if run.init is not None and run.init.resolve() == run.model.resolve():
+        raise InputError(f"{run.init}: fine-tuning would overwrite this model; give a new --output")
+    if run.parts is not None:
+        _copy_untrained_parts(run, run.parts)
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     with warnings.catch_warnings():
         for message in _ADVICE_THAT_DOES_NOT_APPLY:
             warnings.filterwarnings("ignore", f".*{message}")
         for stage in run.stages:
-            _fit_stage(run, stage)
+            try:
+                _fit_stage(run, stage)
+            finally:
+                wandb.finish(int(sys.exception() is not None))
 
 
 def _fit_stage(run: Run, stage: Stage) -> None:
@@ -60,7 +68,7 @@ def _fit_stage(run: Run, stage: Stage) -> None:
     checkpoint = folder / LAST
     _record(settings, folder, resuming=checkpoint.exists())
     torch.manual_seed(stage.config.seed)
-    built = stage.parser.instantiate_classes(stage.config)
+    built = stage.parser.instantiate(stage.config)
     if run.init is not None:
         start = Part.load(run.init, stage.kind)
         try:
@@ -82,7 +90,6 @@ def _fit_stage(run: Run, stage: Stage) -> None:
     if trainer.is_global_zero:
         built.model.part().save(run.model)
         log.info("Saved %s", part_path(run.model, stage.kind))
-        wandb.finish()
     trainer.strategy.barrier()
 
 
@@ -139,10 +146,8 @@ def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
             yield from _leaves(value, prefix if name == "init_args" else f"{prefix}{name}.")
 
 
-def _copy_untrained_parts(run: Run, init: Path) -> None:
-    if init.resolve() == run.model.resolve():
-        raise InputError(f"{init}: fine-tuning would overwrite the model it starts from; give a new --output")
+def _copy_untrained_parts(run: Run, model: Path) -> None:
     for kind in set(KINDS) - {stage.kind for stage in run.stages}:
-        if part_path(init, kind).exists() and not (run.output / kind / LAST).exists():
+        if part_path(model, kind).exists() and not (run.output / kind / LAST).exists():
             with atomic(part_path(run.model, kind)) as partial:
-                shutil.copyfile(part_path(init, kind), partial)
+                shutil.copyfile(part_path(model, kind), partial)

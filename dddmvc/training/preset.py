@@ -45,11 +45,14 @@ class Stage:
 
 @dataclass
 class Run:
-    """The stages to train, the folder they write to, and the model they start from."""
+    """The stages to train, the folder they write to, the model they start from, and
+    the model that supplies the other parts.
+    """
 
     stages: list[Stage]
     output: Path
     init: Path | None
+    parts: Path | None
 
     @property
     def model(self) -> Path:
@@ -58,15 +61,16 @@ class Run:
 
 def plan(options: argparse.Namespace, overrides: list[str], data_class: type[SpeechData] = SpeechData) -> Run:
     """Check every stage's settings now, so that a typo does not wait for its stage."""
-    files = [_read(name) for name in options.config]
+    files = [read_config(name) for name in options.config]
     known = [kind for kind in MODULES if kind in files[0].get("stages", {})]
-    wanted = options.stage or (known[-1:] if options.init else known)
+    wanted = options.stage or (known[-1:] if options.init or options.parts else known)
     if not wanted or set(wanted) - set(known):
         raise InputError(
             f"{options.config[0]}: its stages are {known}; the first --config must be a whole preset"
         )
     output = options.output or Path("runs") / Path(options.config[0]).stem
-    run = Run([], output, model_folder(options.init) if options.init else None)
+    init, parts = (model_folder(name) if name else None for name in (options.init, options.parts))
+    run = Run([], output, init, parts or init)
     kinds = [kind for kind in known if kind in wanted]
     for kind in kinds:
         layers = [{"trainer": _TRAINER_DEFAULTS}]
@@ -84,11 +88,11 @@ def plan(options: argparse.Namespace, overrides: list[str], data_class: type[Spe
     return run
 
 
-def _read(name: str) -> dict[str, Any]:
-    """A YAML file, or a bundled preset named as `compact` or as `configs/compact.yaml`."""
+def read_config(name: str) -> dict[str, Any]:
+    """A YAML file, or a bundled one named as `compact` or as `configs/compact.yaml`."""
     path = Path(name)
-    if not path.is_file() and path.parent in (Path(), Path("configs")):
-        path = bundled("configs") / f"{path.stem}.yaml"
+    if not path.is_file() and not path.is_absolute():
+        path = bundled("configs") / f"{name.removeprefix('configs/').removesuffix('.yaml')}.yaml"
     if not path.is_file():
         presets = ", ".join(sorted(file.stem for file in bundled("configs").glob("*.yaml")))
         raise InputError(f"{name}: no such config; the bundled ones are {presets}")

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 import wandb
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
@@ -50,7 +49,9 @@ def loggers(folder: Path, tracking: Tracking, config: dict[str, Any]) -> list[Lo
     """A CSV log for each launch, and one W&B run that every launch in `folder` continues."""
     id_file, run = folder / "wandb-id", folder.resolve().parent.name
     if rank_zero_only.rank == 0 and not id_file.exists():  # type: ignore[attr-defined]
-        id_file.write_text(uuid.uuid4().hex[:12])
+        id_file.write_text(
+            os.environ["WANDB_RUN_ID"] if "WANDB_SWEEP_ID" in os.environ else uuid.uuid4().hex[:12]
+        )
     mode = wandb_mode()
     board = WandbLogger(
         name=f"{run}-{folder.name}",
@@ -117,6 +118,6 @@ def picture(panels: dict[str, Tensor]) -> Figure:
     """Stack (T, channels) panels, each on its own colour scale."""
     figure = Figure(figsize=(8, 1.7 * len(panels)), layout="constrained")
     for axes, (name, panel) in zip(figure.subplots(len(panels), sharex=True), panels.items(), strict=True):
-        axes.imshow(panel.to("cpu", torch.float32).T, origin="lower", aspect="auto", cmap="magma")
+        axes.imshow(panel.float().numpy(force=True).T, origin="lower", aspect="auto", cmap="magma")
         axes.set_title(name.replace("_", " "), loc="left", fontsize="medium")
     return figure

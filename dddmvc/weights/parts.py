@@ -48,6 +48,7 @@ class Part:
         speakers: Those it was trained on.
         frames: What a vocoder reads.
         codebook: The checksum of the pitch codebook whose codes a DDDM reads.
+        bfloat16: Whether it was trained in bfloat16, and so is known to work in it.
     """
 
     kind: str
@@ -56,9 +57,10 @@ class Part:
     speakers: list[str] = field(default_factory=list)
     frames: Frames | None = None
     codebook: str | None = None
+    bfloat16: bool = False
 
     def header(self) -> Header:
-        optional = {"frames": self.frames, "codebook": self.codebook}
+        optional = {"frames": self.frames, "codebook": self.codebook, "bfloat16": self.bfloat16}
         return {
             "network": describe(self.network),
             "features": asdict(self.features),
@@ -74,7 +76,12 @@ class Part:
         require_same("mel settings", MEL_SETTINGS, header["mel"])
         network = build(header["network"])
         load_tensors(network, tensors)
-        extras = header["speakers"], header.get("frames"), header.get("codebook")
+        extras = (
+            header["speakers"],
+            header.get("frames"),
+            header.get("codebook"),
+            header.get("bfloat16", False),
+        )
         return cls(kind, network.eval(), Features(**header["features"]), *extras)
 
     @classmethod
@@ -115,10 +122,14 @@ class Model:
             raise InputError(f"{model}: its parts do not belong together: {error}") from None
 
     def save(self, folder: Path) -> None:
-        if any(part_path(folder, kind).exists() for kind in KINDS):
-            raise InputError(f"{folder}: it already holds a model; give a new folder")
+        require_no_model(folder)
         for part in (self.pitch, self.vocoder, self.dddm):
             part.save(folder)
+
+
+def require_no_model(folder: Path) -> None:
+    if any(part_path(folder, kind).exists() for kind in KINDS):
+        raise InputError(f"{folder}: it already holds a model; give a new folder")
 
 
 def codebook_id(vqvae: PitchVQVAE) -> str:

@@ -55,7 +55,9 @@ def test_scores(dddm, conversion):
     for denoiser, prior, name in zip(
         (dddm.source_denoiser, dddm.filter_denoiser), priors, ("src", "ftr"), strict=True
     ):
-        score = denoiser(g[f"xt_{name}"].mT, Conditions(prior, priors.sum(0), style, g["t"], mask))
+        score = denoiser(
+            g[f"xt_{name}"].mT, Conditions(prior, priors.sum(0), style, g["t"], mask, ~mask[:, 0])
+        )
         assert_matches(score.mT, g[f"score_{name}"])
 
 
@@ -76,7 +78,9 @@ def test_unpadded_items_of_a_padded_batch(dddm):
     mask = frame_mask(g["lengths"], 32)
     style = style_of(dddm, g["mel"], mask)
     priors = dddm.priors(speech_of(g, mask), style)
-    score = dddm.source_denoiser(g["noise"].mT, Conditions(priors[0], priors.sum(0), style, g["t"], mask))
+    score = dddm.source_denoiser(
+        g["noise"].mT, Conditions(priors[0], priors.sum(0), style, g["t"], mask, ~mask[:, 0])
+    )
     assert_matches(style.vector[UNPADDED], g["style"][UNPADDED])
     assert_matches(priors[0].mT[UNPADDED], g["prior_src"][UNPADDED])
     assert_matches(priors[1].mT[UNPADDED], g["prior_ftr"][UNPADDED])

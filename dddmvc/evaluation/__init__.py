@@ -1,0 +1,1 @@
+"""Scoring converters, comparing them, and running grids of experiments."""

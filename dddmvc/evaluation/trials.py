@@ -1,0 +1,185 @@
+"""Protocols: which recordings are converted to which voices, and what they are judged against."""
+
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from dddmvc.audio.decode import load
+from dddmvc.audio.encode import save
+from dddmvc.audio.frames import SAMPLE_RATE
+from dddmvc.data.cache import identity
+from dddmvc.data.corpus import known_speaker, scan
+from dddmvc.data.transcripts import transcript
+from dddmvc.errors import InputError
+from dddmvc.pairs import read_pairs
+
+Paths = tuple[Path, ...]
+_ENROLMENT = 4
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Attributes:
+    source: What is converted.
+    text: What it says, if known.
+    source_speech: Other speech of its speaker, for converters that are fitted to both voices.
+    references: What the converter hears of the target.
+    anchors: What similarity to the target is measured against.
+    enrolment: Real recordings of the target that the converter does not hear, for the EER.
+    stand_in: One more, scored as if it were a conversion.
+    output: An existing conversion.
+    """
+
+    source: Path
+    text: str | None
+    source_speaker: str
+    target_speaker: str
+    source_speech: Paths
+    references: Paths
+    anchors: Paths
+    enrolment: Paths
+    stand_in: Path | None
+    output: Path | None = None
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Args:
+    pairs: A pairs file. It may add the columns text, source_speaker and target_speaker.
+    corpus: Or a folder of speakers, among whom conversions are drawn.
+    reference_seconds: Of the target. By default a pair's whole reference, or 10 from a corpus.
+    source_seconds: Of other speech of the source speaker, from a corpus.
+    fit_utterances: Instead of those two, this many utterances of each speaker.
+    targets: How many other speakers each is converted to, from a corpus.
+    utterances: How many recordings are converted to each of them.
+    limit: Keep only this many trials, evenly spread.
+    """
+
+    pairs: Path | None = None
+    corpus: Path | None = None
+    reference_seconds: float | None = None
+    source_seconds: float = 160
+    fit_utterances: int | None = None
+    targets: int = 2
+    utterances: int = 2
+    limit: int | None = None
+
+    def trials(self, scratch: Path) -> list[Trial]:
+        """`scratch` takes the references that have to be cut short."""
+        if self.pairs and not self.corpus:
+            trials = _from_pairs(self.pairs)
+        elif self.corpus and not self.pairs:
+            trials = self._from_corpus(self.corpus)
+        else:
+            raise InputError("give either a pairs file or a corpus to evaluate on")
+        if self.limit and self.limit < len(trials):
+            trials = [trials[i * len(trials) // self.limit] for i in range(self.limit)]
+        seconds = self.reference_seconds or (10 if self.corpus else None)
+
+        def cut(paths: Paths, seconds: float | None) -> Paths:
+            if self.fit_utterances:
+                return paths[: self.fit_utterances]
+            return _first_seconds(paths, seconds, scratch) if seconds else paths
+
+        source_seconds = self.source_seconds if self.corpus else None
+        return [
+            replace(
+                t, references=cut(t.references, seconds), source_speech=cut(t.source_speech, source_seconds)
+            )
+            for t in trials
+        ]
+
+    def _from_corpus(self, root: Path) -> list[Trial]:
+        """Ordered by a hash of the name, so that parallel corpora hold out the same sentences."""
+        spoken = defaultdict(list)
+        for recording in sorted(scan(root), key=lambda r: hashlib.sha256(r.path.stem.encode()).digest()):
+            spoken[recording.speaker].append(recording.path)
+        speakers = sorted(spoken)
+        targets = min(self.targets, len(speakers) - 1)
+        if targets < 1:
+            raise InputError(f"{root}: evaluation needs at least two speakers")
+        tests = targets * self.utterances
+        held, pool = {}, {}
+        for speaker, paths in spoken.items():
+            held[speaker] = tuple(islice((p for p in paths if 1.5 <= _seconds(p) <= 10), tests + _ENROLMENT))
+            pool[speaker] = tuple(path for path in paths if path not in held[speaker])
+            if len(held[speaker]) < tests + _ENROLMENT or not pool[speaker]:
+                raise InputError(
+                    f"{root}: speaker {speaker} needs {tests + _ENROLMENT} recordings of 1.5 to 10 s to test on, "
+                    "and at least one more as the reference"
+                )
+        trials = []
+        for i, speaker in enumerate(speakers):
+            for n, source in enumerate(held[speaker][:tests]):
+                target = speakers[(i + 1 + n // self.utterances) % len(speakers)]
+                real = held[target][tests:]
+                trials.append(
+                    Trial(
+                        source,
+                        transcript(source),
+                        speaker,
+                        target,
+                        pool[speaker],
+                        pool[target],
+                        real,
+                        real,
+                        held[target][n],
+                    )
+                )
+        return trials
+
+
+def _from_pairs(file: Path) -> list[Trial]:
+    """A target's other recordings are the other files of that speaker that the pairs name."""
+    rows = read_pairs(file)
+    named = [
+        [
+            (
+                row.path(column),
+                row.cells.get(f"{role}_speaker") or known_speaker(row.path(column)) or str(row.path(column)),
+            )
+            for column, role in (("source", "source"), ("reference", "target"))
+        ]
+        for row in rows
+    ]
+    spoken: dict[str, dict[Path, None]] = defaultdict(dict)
+    for path, speaker in [pair[side] for side in (1, 0) for pair in named]:
+        spoken[speaker][path] = None
+    trials = []
+    for row, ((source, speaker), (reference, target)) in zip(rows, named, strict=True):
+        others = [path for path in spoken[target] if path not in (reference, source)]
+        text, own = row.cells.get("text") or transcript(source), tuple(spoken[speaker])
+        real, stand_in = tuple(others[1:][:_ENROLMENT]), next(iter(others), None)
+        output = row.path("output") if row.cells.get("output") else None
+        trials.append(
+            Trial(source, text, speaker, target, own, (reference,), (reference,), real, stand_in, output)
+        )
+    return trials
+
+
+def _seconds(path: Path) -> float:
+    return _measured(path, identity(path))
+
+
+@cache
+def _measured(path: Path, key: str) -> float:
+    return len(load(path)) / SAMPLE_RATE
+
+
+def _first_seconds(paths: Paths, seconds: float, scratch: Path) -> Paths:
+    kept = []
+    for path in paths:
+        if seconds < 0.5 and kept:
+            break
+        if _seconds(path) > seconds:
+            samples = round(seconds * SAMPLE_RATE)
+            cut = scratch / "cuts" / f"{identity(path)}-{samples}.flac"
+            if not cut.exists():
+                save(cut, load(path)[:samples])
+            path = cut
+        kept.append(path)
+        seconds -= _seconds(path)
+    return tuple(kept)

@@ -1,0 +1,1 @@
+"""LinearVC, SSL-GMMVC and kNN-VC, on dddmvc's features and data modules."""

@@ -1,0 +1,3 @@
+from linear_baselines.cli import main
+
+main()

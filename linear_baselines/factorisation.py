@@ -1,0 +1,66 @@
+"""LinearVC's factorisation of several speakers' frames into shared content and a matrix each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dddmvc.files import PathLike
+from dddmvc.weights import container
+from linear_baselines.linear import Affine
+from linear_baselines.matching import nearest
+
+
+@dataclass
+class Factorisation:
+    """Speaker k says the anchor's frames as `content @ speakers[k]`.
+
+    Attributes:
+        anchor: (N, D), the first speaker's frames.
+        content: (N, rank).
+        speakers: (K, rank, D).
+    """
+
+    anchor: Tensor
+    content: Tensor
+    speakers: Tensor
+
+    @classmethod
+    def fit(cls, speakers: Sequence[Tensor], rank: int) -> "Factorisation":
+        """The exact truncated SVD of every speaker's matched frames, side by side and uncentred."""
+        anchor = speakers[0]
+        joined = torch.cat([anchor, *(_matched(anchor, frames) for frames in speakers[1:])], 1).double()
+        tall = len(joined) >= joined.shape[1]
+        values, vectors = torch.linalg.eigh(joined.T @ joined if tall else joined @ joined.T)
+        rank = max(1, min(rank, int((values > 1e-12 * values[-1]).sum())))
+        values, vectors = values[-rank:].flip(0), vectors[:, -rank:].flip(1)
+        basis = vectors if tall else joined.T @ vectors / values.clamp(min=1e-30).sqrt()
+        return cls(anchor, joined @ basis, basis.T.unflatten(1, (len(speakers), -1)).transpose(0, 1))
+
+    def add_speaker(self, frames: Tensor) -> int:
+        """Fit a new speaker's matrix to the content as it stands, and return the speaker's number."""
+        matrix = torch.linalg.pinv(self.content) @ _matched(self.anchor, frames).double()
+        self.speakers = torch.cat([self.speakers, matrix[None]])
+        return len(self.speakers) - 1
+
+    def extract_content(self, frames: Tensor, speaker: int) -> Tensor:
+        """(T, D) frames of one speaker -> (T, rank)."""
+        content: Tensor = frames.double() @ torch.linalg.pinv(self.speakers[speaker])
+        return content
+
+    def converter(self, source: int, target: int) -> Affine:
+        weight = torch.linalg.pinv(self.speakers[source]) @ self.speakers[target]
+        return Affine(weight, weight.new_zeros(len(weight)))
+
+    def save(self, path: PathLike) -> None:
+        container.write(path, "factorisation", {}, vars(self))
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Factorisation":
+        with container.reading(path, "factorisation") as (_, tensors):
+            return cls(**tensors)
+
+
+def _matched(anchor: Tensor, frames: Tensor) -> Tensor:
+    return frames[nearest(anchor, frames)[:, 0]]

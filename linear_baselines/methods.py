@@ -1,0 +1,88 @@
+"""The methods by name, their settings, and fitting one to two speakers' frames."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from dddmvc.errors import InputError
+from linear_baselines import linear
+from linear_baselines.factorisation import Factorisation
+from linear_baselines.gaussians import Mixture, Regulariser
+from linear_baselines.gmm import fit_gmm, kmeans_plus_plus
+from linear_baselines.linear import Affine
+from linear_baselines.matching import Neighbours, bidirectional_pairs, forward_pairs
+from linear_baselines.pairs import Pairs
+from linear_baselines.settings import Settings
+
+FrameMap = Affine | Mixture | Neighbours
+Utterances = Mapping[str, Tensor]
+"""One speaker's (T, D) frames, by the name of their file."""
+
+
+def fit(
+    settings: Settings, source: Utterances, target: Utterances, others: Sequence[Utterances] = ()
+) -> FrameMap:
+    """`others` are more speakers for the factorisation."""
+    method = settings.method
+    if method == "knn":
+        return Neighbours(_pooled(target, settings).half(), torch.tensor(settings.neighbours))
+    if not source:
+        raise InputError(f"the {method} method needs speech of the source speaker")
+    if method == "factorised":
+        speakers = [_pooled(speaker, settings) for speaker in (source, target, *others)]
+        return Factorisation.fit(speakers, settings.rank).converter(0, 1)
+    if method == "bias":
+        return linear.bias_only(_pooled(source, settings), _pooled(target, settings))
+
+    pairs = (
+        _parallel_pairs(source, target, settings)
+        if settings.parallel
+        else _pooled_pairs(source, target, settings)
+    )
+    ridge = (
+        settings.alpha
+        if settings.alpha is not None
+        else settings.ridge * pairs.variance * len(pairs) / len(pairs.source)
+    )
+    if method == "gmm":
+        seeds = kmeans_plus_plus(pairs, settings.components, settings.seed)
+        regulariser = Regulariser(ridge=ridge, towards=settings.towards)
+        return fit_gmm(
+            pairs, seeds, settings.covariance, regulariser, settings.iterations, settings.tolerance
+        )[0].converter()
+    if method == "orthogonal":
+        return linear.orthogonal(pairs, settings.bias, ridge)
+    if method == "lasso":
+        return linear.lasso(pairs, ridge / len(pairs) if settings.alpha is None else ridge, settings.bias)
+    return linear.least_squares(pairs, settings.bias, ridge, settings.towards)
+
+
+def _pooled(utterances: Utterances, settings: Settings) -> Tensor:
+    """Without a ridge the problem may be nearly singular, so it is posed in float64."""
+    frames = torch.cat(list(utterances.values()))[: settings.max_frames]
+    return frames.float() if settings.ridge else frames.double()
+
+
+def _pooled_pairs(source: Utterances, target: Utterances, settings: Settings) -> Pairs:
+    x, y = _pooled(source, settings), _pooled(target, settings)
+    match = bidirectional_pairs if settings.bidirectional else forward_pairs
+    return Pairs(x, y, match(x.float(), y.float(), settings.neighbours))
+
+
+def _parallel_pairs(source: Utterances, target: Utterances, settings: Settings) -> Pairs:
+    """Match only within files of the same name."""
+    if lonely := sorted(source.keys() ^ target.keys()):
+        raise InputError(f"parallel matching needs each file on both sides, but {lonely[0]} is on only one")
+    whole = replace(settings, max_frames=None)
+    parts = [_pooled_pairs({name: source[name]}, {name: target[name]}, whole) for name in source]
+    sizes = torch.tensor(
+        [[len(part.source), len(part.target)] for part in parts], device=parts[0].index.device
+    )
+    index = torch.cat(
+        [part.index + offset for part, offset in zip(parts, sizes.cumsum(0) - sizes, strict=True)]
+    )
+    return Pairs(
+        torch.cat([part.source for part in parts]), torch.cat([part.target for part in parts]), index
+    )

@@ -1,0 +1,131 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dddmvc import networks
+from dddmvc.audio.frames import frame_mask, full_mask
+from dddmvc.features.mel import power_spectrum
+from dddmvc.model import DDDM
+from dddmvc.networks.harmonic import pulse_train
+from dddmvc.networks.priors import Speech
+from dddmvc.networks.speaker import Reference, reverse
+
+FUSIONS = ["forward", "reversed", "fixed", "learned", "cross_attention"]
+
+
+def shaken(network):
+    """With no layer left at zero, as after training."""
+    with torch.no_grad():
+        for parameter in network.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+    return network.eval()
+
+
+def small(preset):
+    size = {"width": 16, "style_width": 16}
+    speaker = networks.SpeakerEncoder(16)
+    if preset == "paper":
+        priors = (
+            networks.WaveNetSourcePrior(layers=2, **size),
+            networks.WaveNetFilterPrior(12, layers=2, **size),
+        )
+        return DDDM(speaker, *priors, networks.UNet(**size), networks.UNet(**size))
+    priors = networks.ConvSourcePrior(**size), networks.ConvFilterPrior(12, **size)
+    source = networks.ConvDenoiser(**size) if preset == "compact" else None
+    return DDDM(speaker, *priors, source, networks.ConvDenoiser(**size), preconditioned=True)
+
+
+def random_batch(lengths, frames=24):
+    mask, items = frame_mask(torch.tensor(lengths), frames), len(lengths)
+    contour = torch.stack([80 + 200 * torch.rand(items, frames, 4), torch.rand(items, frames, 4).round()], -1)
+    speech = Speech(torch.randn(items, frames, 12), torch.randint(20, (items, frames // 4)), contour, mask)
+    return speech, Reference(torch.randn(items, frames, 80), torch.randn(items, frames, 12), mask)
+
+
+@pytest.mark.parametrize("preset", ["compact", "paper", "one denoiser"])
+@pytest.mark.parametrize("length", [4, 16])
+def test_an_item_gives_the_same_alone_and_in_a_padded_batch(preset, length):
+    dddm, (speech, reference) = shaken(small(preset)), random_batch([length, 24])
+    mel, noise, t = torch.randn(2, 24, 80), torch.randn(2, 24, 80), torch.tensor([0.3, 0.7])
+    together = dddm.errors(mel, speech, dddm.speaker_encoder(reference), torch.arange(2), t, noise)
+
+    def cut(tensor):
+        return tensor[:1, : length * tensor.shape[1] // 24]
+
+    style = dddm.speaker_encoder(Reference(*map(cut, reference)))
+    alone = dddm.errors(cut(mel), Speech(*map(cut, speech)), style, torch.arange(1), t[:1], cut(noise))
+    torch.testing.assert_close(
+        {name: cut(error) for name, error in together.items()}, alone, rtol=1e-4, atol=1e-5
+    )
+
+
+def test_pitch_codes_do_not_hear_padding():
+    vqvae, pitch = networks.PitchVQVAE(), torch.randn(1, 32, 4)
+    padded = vqvae.encode(pitch, frame_mask(torch.tensor([20]), 32))
+    torch.testing.assert_close(padded[:, :5], vqvae.encode(pitch[:, :20], full_mask(pitch[:, :20])))
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=4))
+def test_reversal_stays_within_each_length(lengths):
+    frames = torch.randn(len(lengths), 9, 2)
+    for item, result, length in zip(
+        frames, reverse(frames, frame_mask(torch.tensor(lengths), 9)), lengths, strict=True
+    ):
+        assert torch.equal(result, torch.cat([item[:length].flip(0), item[length:]]))
+
+
+def test_fusions_weigh_the_two_directions():
+    _, reference = random_batch([24, 16])
+    shared = shaken(networks.SpeakerEncoder(16, fusion="forward")).encoder
+    vectors = {}
+    for fusion in FUSIONS:
+        encoder = networks.SpeakerEncoder(16, fusion=fusion, alpha=0.25).eval()
+        encoder.encoder = shared
+        vectors[fusion] = encoder(reference).vector
+    assert (vectors["forward"] - vectors["reversed"]).abs().max() > 1e-3
+    for fusion in FUSIONS[2:]:  # The cross-attention starts at zero.
+        torch.testing.assert_close(vectors[fusion], 0.25 * vectors["forward"] + 0.75 * vectors["reversed"])
+
+
+@pytest.mark.parametrize("preset", ["compact", "paper"])
+def test_alpha_beta_and_the_attention_get_gradients(preset):
+    dddm, (speech, reference) = shaken(small(preset)), random_batch([24, 16])
+    style = dddm.speaker_encoder(reference)
+    errors = dddm.errors(
+        reference.mel, speech, style, torch.tensor([1, 1]), torch.rand(2), torch.randn(2, 24, 80)
+    )
+    sum(error.mean() for error in errors.values()).backward()
+    assert dddm.speaker_encoder.weights.grad.abs().min() > 0
+    for name, parameter in dddm.named_parameters():
+        assert name.endswith("key.bias") or parameter.grad.abs().max() > 0, name
+
+
+def test_mixup_changes_the_diffusion_loss_alone():
+    dddm, (speech, reference) = shaken(small("compact")), random_batch([24, 24])
+    given_ = reference.mel, speech, dddm.speaker_encoder(reference)
+    drawn = torch.rand(2), torch.randn(2, 24, 80)
+    own, mixed = (dddm.errors(*given_, torch.tensor(partners), *drawn) for partners in ([0, 1], [1, 1]))
+    torch.testing.assert_close(own["prior"], mixed["prior"])
+    torch.testing.assert_close(own["diffusion"][1], mixed["diffusion"][1])
+    assert not torch.allclose(own["diffusion"][0], mixed["diffusion"][0])
+
+
+@given(st.floats(50, 800))
+def test_the_pulse_train_has_unit_power_at_the_harmonics_alone(hz):
+    wave = pulse_train(torch.full((1, 200), hz))[0]
+    power = power_spectrum(wave, 4096, 4096)[1]
+    harmonic = torch.fft.rfftfreq(4096, 1 / 16000) / hz
+    assert power[(harmonic - harmonic.round()).abs() * hz < 10].sum() / power.sum() > 0.999
+    assert float(wave.square().mean()) == pytest.approx(1, abs=0.03)
+
+
+def test_the_vocoders_chunks_join_without_a_seam(monkeypatch):
+    vocoder = shaken(networks.HarmonicNoiseVocoder(width=16, blocks=2)).requires_grad_(False)
+    mel, hz = torch.randn(1200, 80), 150 + 50 * torch.sin(torch.arange(4800) / 37).view(1200, 4)
+    contour = torch.stack([hz, torch.ones_like(hz)], -1)
+    whole = vocoder(mel[None], contour[None], torch.zeros(1, 1200 * 320))[0]
+    monkeypatch.setattr(torch, "randn", lambda size, generator: torch.zeros(size))
+    assert (
+        vocoder.synthesise(mel, contour, torch.Generator()) - whole
+    ).abs().max() < 1e-3 * whole.abs().max()

@@ -1,0 +1,213 @@
+import csv
+import errno
+import json
+import os
+import shutil
+
+import pytest
+import torch
+from wandb.proto.wandb_internal_pb2 import Record
+
+from dddmvc import VoiceConverter
+from dddmvc.audio.decode import load
+from dddmvc.networks import HiFiGAN
+from dddmvc.training.checkpoints import read_checkpoint
+from dddmvc.training.optimiser import MuonAdamW
+from dddmvc.weights.parts import Model, Part
+from tests.helpers import dddmvc
+
+
+def logged(stage, column):
+    """A column of the CSV logs of every launch."""
+    rows = [
+        row
+        for path in sorted(stage.glob("csv/*/metrics.csv"))
+        for row in csv.DictReader(path.read_text().splitlines())
+    ]
+    return [float(row[column]) for row in rows if row.get(column)]
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "run")
+
+
+def test_a_tiny_corpus_goes_through_train_export_and_convert(trained, corpus, tmp_path):
+    dddmvc("export", trained / "dddm" / "last.ckpt", "--output", tmp_path / "model")
+    source, output = corpus / "speaker0" / "1.wav", tmp_path / "out.wav"
+    dddmvc(
+        "convert",
+        "--model",
+        tmp_path / "model",
+        "--source",
+        source,
+        "--reference",
+        corpus / "speaker3",
+        "--output",
+        output,
+    )
+    assert len(load(output)) == len(load(source))
+    assert float(load(output).std()) == pytest.approx(float(load(source).std()), rel=0.2)
+
+    state, exported = (
+        read_checkpoint(trained / "dddm" / "last.ckpt")["state_dict"],
+        Model.load(tmp_path / "model"),
+    )
+    assert {name.partition(".")[0] for name in state} == {"network", "averaged"}
+    assert not any("codebook" in name for name in state)
+    weight = exported.dddm.network.filter_prior.out.weight
+    assert torch.equal(weight, state["averaged.filter_prior.out.weight"])
+    assert not torch.equal(weight, state["network.filter_prior.out.weight"])
+    assert len(exported.dddm.speakers) == 3
+    assert len(logged(trained / "dddm", "val/prior")) == 2
+
+
+def test_the_same_command_resumes_and_a_finished_run_stays_finished(tiny, run):
+    before = Model.load(run).dddm.network.state_dict()
+    dddmvc("train", *tiny, "--output", run)
+    torch.testing.assert_close(Model.load(run).dddm.network.state_dict(), before, rtol=0, atol=0)
+    dddmvc("train", *tiny, "--output", run, "--stage", "dddm", "--trainer.max_steps", 6)
+    assert len(logged(run / "dddm", "train/loss")) == 6
+
+
+def test_a_run_is_not_continued_as_another(tiny, run, corpus, tmp_path):
+    with pytest.raises(SystemExit, match="fusion = cross_attention, not forward"):
+        dddmvc("train", *tiny, "--output", run, "--model.network.speaker_encoder.fusion", "forward")
+    other = shutil.copytree(corpus, tmp_path / "other", ignore=shutil.ignore_patterns("0.wav"))
+    with pytest.raises(SystemExit, match="not the recordings that this run began with"):
+        dddmvc("train", *tiny, "--output", run, "--data.root", other)
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b[:300] + b"12345678" + b[308:]])
+def test_a_damaged_checkpoint_is_never_a_silent_restart(tiny, run, damage):
+    path = run / "pitch" / "last.ckpt"
+    path.write_bytes(damaged := damage(path.read_bytes()))
+    with pytest.raises(SystemExit, match=r"last\.ckpt: damaged checkpoint"):
+        dddmvc("train", *tiny, "--output", run)
+    assert path.read_bytes() == damaged
+
+
+def test_a_full_disk_is_loud_and_keeps_the_last_checkpoint(tiny, run, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(SystemExit, match=r"last\.ckpt: No space left"):
+        dddmvc("train", *tiny, "--output", run, "--stage", "pitch", "--trainer.max_steps", 5)
+    assert read_checkpoint(run / "pitch" / "last.ckpt")["global_step"] == 4
+    assert not list((run / "pitch").glob(".*"))
+
+
+def test_a_typo_is_found_before_any_stage_runs(tiny, tmp_path):
+    with pytest.raises(SystemExit, match=r"dddm stage: .*mixpu"):
+        dddmvc("train", *tiny, "--output", tmp_path, "--model.mixpu", 0)
+    assert not list(tmp_path.iterdir())
+
+
+def test_fine_tuning_starts_from_the_saved_weights(tiny, trained, tmp_path):
+    dddmvc("train", *tiny, "--output", tmp_path, "--init", trained, "--seed", 5, "--trainer.max_steps", 2)
+    base, tuned = (
+        Model.load(folder).dddm.network.filter_prior.embed_content.weight for folder in (trained, tmp_path)
+    )
+    assert 0 < (tuned - base).abs().max() < 1e-3
+    with pytest.raises(SystemExit, match=r"not the network that the config describes.*source_prior"):
+        dddmvc(
+            "train",
+            *tiny,
+            "--output",
+            tmp_path / "b",
+            "--init",
+            trained,
+            "--model.network.source_prior.width",
+            8,
+        )
+
+
+def test_one_speaker_is_enough_to_train(tiny, corpus, tmp_path):
+    shutil.copytree(corpus / "speaker1", tmp_path / "speech" / "me")
+    dddmvc(
+        "train", *tiny, "--output", tmp_path / "run", "--data.root", tmp_path / "speech", "--stage", "pitch"
+    )
+    assert Part.load(tmp_path / "run" / "model", "pitch").speakers == ["me"]
+
+
+def test_hifigan_trains_adversarially_and_serves_the_compact_preset(tiny, trained, corpus, tmp_path):
+    sizes = [
+        "--model.network.width=32",
+        "--model.discriminator.width=4",
+        "--model.discriminator.n_ffts=[256,128]",
+    ]
+    pace = ["--data.cropping.frames=8", "--model.optimisation.lr=5e-3", "--model.optimisation.warmup_steps=0"]
+    steps = ["--trainer.max_steps=30", "--trainer.val_check_interval=30"]
+    dddmvc(
+        "train",
+        *tiny,
+        "--config=hifigan",
+        "--stage=vocoder",
+        "--parts",
+        trained,
+        "--output",
+        tmp_path,
+        *sizes,
+        *pace,
+        *steps,
+    )
+    for term in ("mel", "discriminator"):
+        values = logged(tmp_path / "vocoder", f"train/{term}")
+        assert sum(values[-5:]) < 0.85 * sum(values[:5])
+    converter = VoiceConverter.from_pretrained(tmp_path)
+    assert isinstance(converter.vocoder, HiFiGAN)
+    assert len(converter.convert(corpus / "speaker0" / "0.wav", corpus / "speaker1")) == 9600
+
+
+def test_muon_solves_an_ill_conditioned_regression():
+    layer, inputs = torch.nn.Linear(64, 64), torch.randn(512, 64) * torch.logspace(-1.5, 0, 64)
+    targets = inputs @ torch.randn(64, 64) / 8 + 0.3
+    optimiser = MuonAdamW(layer.parameters(), lr=0.02, weight_decay=0)
+    for step in range(150):
+        optimiser.param_groups[0]["lr"] = 0.03 * (1 - step / 150)
+        optimiser.zero_grad()
+        loss = (layer(inputs) - targets).square().mean()
+        loss.backward()
+        optimiser.step()
+    assert loss < 1e-3 * targets.square().mean()
+
+
+def wandb_records(path):
+    """The records of a .wandb file, which is a LevelDB log of protocol buffers."""
+    data, position, pending = path.read_bytes(), 7, b""
+    while position + 7 <= len(data):
+        if (left := -position % 32768) in range(1, 7):
+            position += left
+            continue
+        length, kind = int.from_bytes(data[position + 4 : position + 6], "little"), data[position + 6]
+        pending += data[position + 7 : position + 7 + length]
+        position += 7 + length
+        if kind in (1, 4):
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def test_without_a_login_wandb_logs_offline_and_resumes_its_run(tiny, trained, tmp_path, monkeypatch):
+    import wandb
+
+    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("NETRC", str(tmp_path / "none"))
+    wandb.teardown()
+    for steps in (2, 4):
+        dddmvc("train", *tiny, "--parts", trained, "--output", tmp_path, "--trainer.max_steps", steps)
+    wandb.teardown()
+
+    files = sorted((tmp_path / "dddm" / "wandb").glob("offline-run-*/*.wandb"))
+    assert {file.name for file in files} == {f"run-{(tmp_path / 'dddm' / 'wandb-id').read_text()}.wandb"}
+    records = list(wandb_records(files[-1]))
+    history = {
+        item.key or ".".join(item.nested_key): item.value_json for r in records for item in r.history.item
+    }
+    assert json.loads(history["train/loss"]) == pytest.approx(logged(tmp_path / "dddm", "train/loss")[-1])
+    assert {"train/alpha", "train/beta", "val/prior", "speed/speech_per_second"} <= history.keys()
+    assert {"model", "data", "trainer"} <= {item.key for r in records for item in r.run.config.update}
+    media = files[-1].parent / "files"
+    assert len(load(media / json.loads(history["val/audio/converted.path"]))) >= 32 * 320
+    assert (media / json.loads(history["val/pictures.path"])).read_bytes().startswith(b"\x89PNG")
