@@ -62,6 +62,7 @@ stages:
         <<: *muon
         lr: 3.0e-3
         weight_decay: 0.05
+        decay_share: 0.53125
         ema_decay: 0.998
     data:
       batch_size: 16
@@ -72,4 +73,4 @@ stages:
         disguise: 0.75
         balance_speakers: true
         pitch_statistics: utterance
-    trainer: {max_steps: 7500, val_check_interval: 500}
+    trainer: {max_steps: 6400, val_check_interval: 500}

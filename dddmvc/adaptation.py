@@ -46,6 +46,6 @@ def adapt(dddm: DDDM, speech: Speech, mel: Tensor, style: Style, bfloat16: bool)
         with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
             priors = tuned.priors(crops, style._replace(mask=elsewhere))
         optimiser.zero_grad()
-        (priors.sum(0) - mel[0, frames]).abs().mean().backward()  # type: ignore[no-untyped-call]
+        (priors.sum(0) - mel[0, frames]).abs().mean().backward()
         optimiser.step()
     return {name: (p.detach() - dddm.get_parameter(name)).cpu().half() for name, p in named.items()}

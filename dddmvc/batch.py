@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NoReturn
 
 from tqdm import tqdm
 
-from dddmvc.audio.decode import audio_files
+from dddmvc.audio.decode import audio_files, probe
 from dddmvc.audio.encode import codec_for, save
 from dddmvc.errors import InputError, SettingError, describe
 from dddmvc.pairs import read_pairs
@@ -68,13 +69,17 @@ class Batch:
         return batch
 
     def check(self, rate: int, other_inputs: Iterable[Path] = ()) -> None:
-        """Fail each job whose output is an input, another job's output or not a format we write."""
+        """Fail each job whose source cannot be opened, or whose output must not or cannot be written.
+
+        If that leaves none, raise now, before any model is loaded.
+        """
         inputs = {*other_inputs, *(path for job in self.jobs for path in (job.source, *job.references))}
         files = [file for path in inputs for file in (audio_files(path) if path.is_dir() else [path])]
         taken = {_place(file): "it is an input" for file in files}
         allowed = []
         for job in self.jobs:
             try:
+                probe(job.source)
                 codec_for(job.output, rate)
                 if reason := taken.get(_place(job.output)):
                     raise InputError(f"{job.output}: not written, because {reason}")
@@ -83,25 +88,29 @@ class Batch:
             except InputError as error:
                 self.failures.append(str(error))
         self.jobs = allowed
+        if not allowed:
+            self._raise_failures(len(self.failures))
 
     def run(self, convert: Callable[[Job], Wave], rate: int) -> None:
         """Do the jobs, those of one voice together. Raises at the end if any failed."""
-        total, written = len(self.jobs) + len(self.failures), 0
+        total = len(self.jobs) + len(self.failures)
         ordered = sorted(self.jobs, key=lambda job: job.references)
         for job in tqdm(ordered, "Files", unit="file", disable=True if total == 1 else None):
             try:
                 save(job.output, convert(job), rate)
-                written += 1
             except SettingError:
                 raise
             except (InputError, OSError) as error:
                 self.failures.append(describe(error))
-        if total == 1 and self.failures:
-            raise InputError(self.failures[0])
         if self.failures:
-            listed = "".join(f"\n  {failure}" for failure in dict.fromkeys(self.failures))
-            raise InputError(f"{total - written} of {total} conversions failed:{listed}")
-        log.info("Wrote %s", ordered[0].output if total == 1 else f"{written} files")
+            self._raise_failures(total)
+        log.info("Wrote %s", ordered[0].output if total == 1 else f"{total} files")
+
+    def _raise_failures(self, total: int) -> NoReturn:
+        if total == 1:
+            raise InputError(self.failures[0])
+        listed = "".join(f"\n  {failure}" for failure in dict.fromkeys(self.failures))
+        raise InputError(f"{len(self.failures)} of {total} conversions failed:{listed}")
 
 
 def _place(path: Path) -> str:

@@ -23,7 +23,7 @@ def native_bfloat16(device: torch.device) -> bool:
     """Whether the hardware has bfloat16 instructions. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def use_bfloat16(precision: Precision, device: torch.device, trained_in_it: bool) -> bool:

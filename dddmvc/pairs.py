@@ -56,7 +56,7 @@ def _rows(file: Path, text: str, delimiter: str) -> list[Row]:
         elif header and any(cells):
             if any(cells[len(header) :]):
                 raise InputError(
-                    f"{file}, line {reader.line_num}: more cells than columns; quote any that holds {delimiter!r}"
+                    f"{file}, line {reader.line_num}: more cells than columns; quote any {delimiter!r}"
                 )
             rows.append(Row(file, reader.line_num, dict(zip(header, cells, strict=False))))
     return rows

@@ -46,7 +46,8 @@ def page(converter: VoiceConverter) -> gr.Blocks:
             spectrogram((wave, SAMPLE_RATE)),
         )
 
-    with gr.Blocks(title="dddmvc", analytics_enabled=False, delete_cache=(3600, 86_400)) as blocks:
+    blocks = gr.Blocks(title="dddmvc", analytics_enabled=False, delete_cache=(3600, 86_400))
+    with blocks:
         gr.Markdown("# Voice conversion\nUse only voices whose owners have agreed to it.")
         with gr.Row(equal_height=True):
             source = gr.Audio(label="Source: what is said", type="filepath", elem_id="source")

@@ -64,7 +64,7 @@ def _matrix_figure(transforms: Tensor) -> Figure:
     figure = Figure(figsize=(1 + 4 * len(transforms), 4), layout="constrained")
     limit = float(transforms.abs().flatten().kthvalue(int(0.995 * transforms.numel())).values) or 1.0
     for k, axes in enumerate(figure.subplots(1, len(transforms), squeeze=False)[0]):
-        image = axes.imshow(transforms[k, :256, :256], cmap="RdBu_r", vmin=-limit, vmax=limit)
+        image = axes.imshow(transforms[k, :256, :256].numpy(), cmap="RdBu_r", vmin=-limit, vmax=limit)
         axes.set(title=f"Transform {k + 1}, top left corner", xlabel="output feature", ylabel="input feature")
     figure.colorbar(image)
     return figure
@@ -99,12 +99,17 @@ def _component_figure(fitted: FittedConverter, mixture: Mixture, speech: Sequenc
     axes = figure.subplot_mosaic(
         [["mel", "mel"], ["track", "track"], ["voicing", "class"]], height_ratios=[3, 0.5, 3]
     )
-    axes["mel"].imshow(log_mel(sources[0].wave)[:400].T, origin="lower", aspect="auto", cmap="magma")
+    axes["mel"].imshow(log_mel(sources[0].wave)[:400].T.numpy(), origin="lower", aspect="auto", cmap="magma")
     axes["mel"].set(
         title="The first recording, and the component that each frame takes", xticks=[], yticks=[]
     )
     axes["track"].imshow(
-        chosen[0][None, :400] % 10, aspect="auto", cmap="tab10", vmin=-0.5, vmax=9.5, interpolation="nearest"
+        chosen[0][None, :400].numpy() % 10,
+        aspect="auto",
+        cmap="tab10",
+        vmin=-0.5,
+        vmax=9.5,
+        interpolation="nearest",
     )
     axes["track"].set(yticks=[], xlabel="frame")
     groups = {

@@ -43,7 +43,7 @@ class FittedConverter:
         target_speech: Sequence[PathLike],
         other_speakers: Sequence[PathLike] = (),
     ) -> "FittedConverter":
-        """Each speech is a list of files and folders. `other_speakers`, a folder each, join a factorisation."""
+        """Speech is files and folders. `other_speakers`, a folder each, join a factorisation."""
         target = space.read(target_speech, settings.vad)
         if target.pitch is None:
             raise InputError(f"{target_speech[0]}: no voiced speech to take a voice from")
@@ -84,10 +84,14 @@ class FittedConverter:
     def save(self, path: PathLike) -> None:
         if Path(path).suffix.lower() != ".safetensors":
             raise InputError(f"{path}: a fitted converter's name must end in .safetensors")
-        header = {"model": self.space.name, "map": type(self.frame_map).__name__}
-        header_parts = {"features": self.space.features, "settings": self.settings, "pitch": self.pitch}
-        described: dict[str, Any] = {name: asdict(part) for name, part in header_parts.items()}  # type: ignore[call-overload]
-        container.write(path, "converter", header | described, vars(self.frame_map))
+        header = {
+            "model": self.space.name,
+            "features": asdict(self.space.features),
+            "settings": asdict(self.settings),
+            "pitch": asdict(self.pitch),
+            "map": type(self.frame_map).__name__,
+        }
+        container.write(path, "converter", header, vars(self.frame_map))
 
     @classmethod
     def load(

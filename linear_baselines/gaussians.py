@@ -4,7 +4,7 @@ Both write a joint Gaussian as p(x)·p(y | x), since the second factor is the co
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -58,6 +58,12 @@ class Mixture:
                 self.target_means[k].to(frames.dtype) + self._applied(frames, k, self.maps)
             )
         return result
+
+    def expanded(self, factor: float, centre: Tensor) -> "Mixture":
+        """The map whose results lie `factor` times as far from `centre`."""
+        return replace(
+            self, target_means=factor * self.target_means + (1 - factor) * centre, maps=factor * self.maps
+        )
 
     def _applied(self, frames: Tensor, k: int, matrices: Tensor) -> Tensor:
         centred, matrix = frames - self.source_means[k].to(frames.dtype), matrices[k].to(frames.dtype)

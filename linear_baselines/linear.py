@@ -16,6 +16,10 @@ class Affine:
     def __call__(self, frames: Tensor) -> Tensor:
         return frames @ self.weight.to(frames.dtype) + self.bias.to(frames.dtype)
 
+    def expanded(self, factor: float, centre: Tensor) -> "Affine":
+        """The map whose results lie `factor` times as far from `centre`."""
+        return Affine(factor * self.weight, factor * self.bias + (1 - factor) * centre)
+
 
 @dataclass
 class _Regression:

@@ -46,15 +46,20 @@ def fit(
         if settings.alpha is not None
         else settings.ridge * pairs.variance * len(pairs) / len(pairs.source)
     )
-    if method == "gmm":
-        seeds = kmeans_plus_plus(pairs, settings.components, settings.seed)
-        regulariser = Regulariser(ridge=ridge, towards=settings.towards)
-        return fit_gmm(
-            pairs, seeds, settings.covariance, regulariser, settings.iterations, settings.tolerance
-        )[0].converter()
     if method == "orthogonal":
         return linear.orthogonal(pairs, settings.bias, ridge)
-    if method == "lasso":
+    return _regression(pairs, settings, ridge).expanded(settings.expansion, pairs.target.mean(0))
+
+
+def _regression(pairs: Pairs, settings: Settings, ridge: float) -> Affine | Mixture:
+    if settings.method == "gmm":
+        seeds = kmeans_plus_plus(pairs, settings.components, settings.seed)
+        regulariser = Regulariser(ridge=ridge, towards=settings.towards)
+        gaussians, _ = fit_gmm(
+            pairs, seeds, settings.covariance, regulariser, settings.iterations, settings.tolerance
+        )
+        return gaussians.converter()
+    if settings.method == "lasso":
         return linear.lasso(pairs, ridge / len(pairs) if settings.alpha is None else ridge, settings.bias)
     return linear.least_squares(pairs, settings.bias, ridge, settings.towards)
 

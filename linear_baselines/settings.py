@@ -15,16 +15,19 @@ def _setting(default: Any, kind: type, text: str) -> Any:
 @dataclass(frozen=True)
 class Settings:
     method: str = _setting("linear", str, f"one of {', '.join(METHODS)}")
-    neighbours: int = _setting(4, int, "how many nearest frames each frame is matched with")
-    bidirectional: bool = _setting(True, bool, "also match each target frame with its nearest source frames")
+    neighbours: int = _setting(1, int, "how many nearest frames each is matched with; 4 for knn")
+    bidirectional: bool = _setting(False, bool, "also match each target frame with its nearest source frames")
     parallel: bool = _setting(False, bool, "match only within files of the same name")
     bias: bool = _setting(True, bool, "fit an offset as well as a matrix")
-    ridge: float = _setting(100.0, float, "regularisation, worth this many frames")
+    ridge: float = _setting(300.0, float, "regularisation, worth this many frames")
     alpha: float | None = _setting(None, float, "instead, the papers' absolute ridge or lasso weight")
-    towards: float = _setting(0.5, float, "the ridge pulls the matrix to this multiple of the identity")
+    towards: float = _setting(1.0, float, "the ridge pulls the matrix to this multiple of the identity")
+    expansion: float = _setting(
+        1.2, float, "widens a regression's output about its mean, undoing its shrinkage"
+    )
     components: int = _setting(2, int, "of the GMM")
     covariance: Literal["full", "diagonal"] = _setting("full", str, "of the GMM: full or diagonal")
-    iterations: int = _setting(100, int, "of EM, at most")
+    iterations: int = _setting(8, int, "of EM, at most")
     tolerance: float = _setting(1e-3, float, "EM stops when its objective gains less than this share")
     rank: int = _setting(100, int, "of the factorisation")
     max_frames: int | None = _setting(None, int, "use only each speaker's first frames")
@@ -36,6 +39,7 @@ class Settings:
             if getattr(self, name) not in allowed:
                 raise SettingError(f"{name} {getattr(self, name)!r} is not one of {', '.join(allowed)}")
         require_range("value of towards", self.towards, 0, 1)
+        require_range("expansion", self.expansion, 0.5, 2)
         for name in (
             "ridge",
             "alpha",
@@ -56,11 +60,22 @@ class Settings:
             raise SettingError(f"there is no setting called {min(unknown)}")
         published = _PUBLISHED | _PUBLISHED_BY_METHOD.get(method, _LINEAR_VC) if as_published else {}
         return replace(
-            cls(method), **published | {name: value for name, value in changes.items() if value is not None}
+            cls(method, neighbours=4 if method == "knn" else 1),
+            **published | {name: value for name, value in changes.items() if value is not None},
         )
 
 
 _POSITIVE = ("neighbours", "components", "rank", "max_frames")
-_PUBLISHED: dict[str, Any] = {"ridge": 0.0, "towards": 0.0, "tolerance": 1e-6}
+_PUBLISHED: dict[str, Any] = {
+    "ridge": 0.0,
+    "towards": 0.0,
+    "expansion": 1.0,
+    "iterations": 100,
+    "tolerance": 1e-6,
+}
 _LINEAR_VC: dict[str, Any] = {"neighbours": 1, "bidirectional": False, "bias": False, "max_frames": 8192}
-_PUBLISHED_BY_METHOD = {"gmm": {"vad": True}, "knn": {"vad": True}, "lasso": _LINEAR_VC | {"alpha": 0.3}}
+_PUBLISHED_BY_METHOD: dict[str, dict[str, Any]] = {
+    "gmm": {"vad": True, "neighbours": 4, "bidirectional": True},
+    "knn": {"vad": True},
+    "lasso": _LINEAR_VC | {"alpha": 0.3},
+}

@@ -144,7 +144,7 @@ def test_saved_voices_formats_and_rates(here):
         (["--output", "out.txt"], "out.txt: the name must end in"),
         (["--model", "nowhere"], "nowhere: not a model"),
         (["--device", "abacus"], "device abacus"),
-        (["--steps", "-2"], "number of steps must be from"),
+        (["--steps", "-2"], "the number of steps must be from"),
     ],
 )
 def test_unusable_input_is_one_line(here, change, message):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -62,19 +63,30 @@ def expand(inputs: Iterable[Audio]) -> list[Audio]:
 
 def load(audio: Audio) -> Tensor:
     """Decode to (L,) float32 at 16 kHz, mixed to one channel, without DC offset."""
-    try:
-        if isinstance(audio, tuple):
-            wave = _mixed(lambda: _resampled(_array_frames(*audio)))
-        else:
-            wave = _mixed(lambda: _resampled(_file_frames(audio)))
-    except InputError as error:
-        raise InputError(f"{name_of(audio)}: {error}") from None
-    except OSError as error:
-        raise InputError(f"{name_of(audio)}: {error.strerror}") from None
-    except av.FFmpegError as error:
-        raise InputError(f"{name_of(audio)}: not readable as audio ({error.strerror})") from None
+    with _blamed_on(audio):
+        wave = _mixed(
+            lambda: _resampled(_array_frames(*audio) if isinstance(audio, tuple) else _file_frames(audio))
+        )
     wave -= wave.mean(dtype=np.float64)
     return torch.from_numpy(wave)
+
+
+def probe(path: PathLike) -> None:
+    """Raise what `load` would about the start of a file, without decoding the rest."""
+    with _blamed_on(path):
+        next(_file_frames(path), None)
+
+
+@contextmanager
+def _blamed_on(audio: Audio) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name_of(audio)}: {error}") from None
+    except av.FFmpegError as error:
+        raise InputError(f"{name_of(audio)}: not readable as audio ({error.strerror})") from None
+    except OSError as error:
+        raise InputError(f"{name_of(audio)}: {error.strerror}") from None
 
 
 def _check_duration(seconds: float) -> None:

@@ -14,7 +14,8 @@ def frame_power(wave: Tensor) -> Tensor:
     """(L,) -> the mean square of each of its ceil(L / 320) frames."""
     if len(wave) % HOP:
         wave = F.pad(wave, (0, -len(wave) % HOP))
-    return torch.linalg.vector_norm(wave.view(-1, HOP), dim=1).double().square() / HOP
+    norms: Tensor = torch.linalg.vector_norm(wave.view(-1, HOP), dim=1)
+    return norms.double().square() / HOP
 
 
 def speech_level(power: Tensor) -> float:

@@ -69,6 +69,6 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     def convert(job: Job) -> Wave:
         return converter.convert(job.source, voice(job.references), blend=blend, progress=True, **settings)
 
-    if not options.pairs and batch.jobs:
+    if not options.pairs:
         voice(batch.jobs[0].references)  # If the one voice is unusable, say so once.
     batch.run(convert, options.rate)

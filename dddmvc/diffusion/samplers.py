@@ -1,6 +1,7 @@
 """Solvers of the reverse SDE. Each step is X_b ← Z_b + a·(X_b − Z_b) + k·S − s·ξ."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Literal
 
 import torch
@@ -51,7 +52,7 @@ def sample(
         raise SettingError(f"sampler {sampler!r} is not one of {', '.join(SAMPLERS)}")
     times = torch.linspace(1, 0, steps + 1, dtype=torch.float64)
     states = priors + float(gamma(times[0])) * (mel - priors) + noise()
-    for t, to in zip(times[:-1], times[1:], strict=True):
+    for t, to in pairwise(times):
         a, k, s = map(float, SAMPLERS[sampler](t, to))
         direction = score(states, mel.new_full(mel.shape[:1], float(t)))
         states = priors + a * (states - priors) + k * direction - s * noise()

@@ -106,7 +106,7 @@ class Experiment:
             "wandb.project": self.project,
             "wandb.group": self.folder.name,
         }
-        arguments = [f"--config={name}" for name in settings.pop("config").split(",")]
+        arguments = [f"--config={name}" for name in str(settings.pop("config")).split(",")]
         arguments += [f"--{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in settings.items()]
         parser = ArgumentParser("train", allow_abbrev=False)
         add_preset(parser)

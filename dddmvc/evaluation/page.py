@@ -29,7 +29,7 @@ def page(
 ) -> str:
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     first = next(iter(results))
-    return jinja2.Template(template, autoescape=True).render(
+    html: str = jinja2.Template(template, autoescape=True).render(
         results=results,
         summaries=summaries,
         differences={name: differences[f"{name} − {first}"] for name in list(results)[1:]},
@@ -40,6 +40,7 @@ def page(
         plot=_plot(summaries),
         examples=_examples(results),
     )
+    return html
 
 
 def _plot(summaries: Summaries) -> str:

@@ -19,6 +19,7 @@ from dddmvc.evaluation.statistics import Row
 from dddmvc.evaluation.systems import Converter
 from dddmvc.evaluation.trials import Trial
 
+_AT_ONCE = 256
 log = logging.getLogger(__name__)
 
 
@@ -63,6 +64,9 @@ def reference_results(trials: Sequence[Trial], scorers: Scorers) -> dict[str, Re
 
 def score(trials: Sequence[Trial], outputs: Sequence[Path], scorers: Scorers) -> list[Row]:
     """Without a trial's text, its words are those that the recogniser hears in its source."""
+    if len(trials) > _AT_ONCE:
+        parts = (slice(start, start + _AT_ONCE) for start in range(0, len(trials), _AT_ONCE))
+        return [row for part in parts for row in score(trials[part], outputs[part], scorers)]
     waves, sources = [load(path) for path in outputs], [load(trial.source) for trial in trials]
     untold = iter(scorers.transcripts([wave for wave, t in zip(sources, trials, strict=True) if not t.text]))
     texts = [scorers.normalised(trial.text) if trial.text else next(untold) for trial in trials]

@@ -108,8 +108,8 @@ class Protocol:
             pool[speaker] = tuple(path for path in paths if path not in held[speaker])
             if len(held[speaker]) < tests + _ENROLMENT or not pool[speaker]:
                 raise InputError(
-                    f"{root}: speaker {speaker} needs {tests + _ENROLMENT} recordings of 1.5 to 10 s to test on, "
-                    "and at least one more as the reference"
+                    f"{root}: speaker {speaker} needs {tests + _ENROLMENT} recordings of 1.5 to 10 s "
+                    "to test on, and at least one more as the reference"
                 )
         trials = []
         for i, speaker in enumerate(speakers):
@@ -170,7 +170,7 @@ def _measured(path: Path, key: str) -> float:
 
 
 def _first_seconds(paths: Paths, seconds: float, scratch: Path) -> Paths:
-    kept = []
+    kept: list[Path] = []
     for path in paths:
         if seconds < 0.5 and kept:
             break

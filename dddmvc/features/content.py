@@ -43,7 +43,8 @@ class ContentEncoder(nn.Module):
         """(B, L) -> (B, T, D). Items are cut to their `lengths` in frames, so padding is unheard."""
         if lengths is None:
             padded = F.pad(wave, (EDGE, EDGE), mode="reflect").to(self.model.device, self.model.dtype)
-            return self.model(padded).last_hidden_state.float()
+            hidden: Tensor = self.model(padded).last_hidden_state.float()
+            return hidden
         content = wave.new_zeros(len(wave), wave.shape[1] // HOP, self.width)
         for length in lengths.unique().tolist():
             content[lengths == length, :length] = self(wave[lengths == length, : length * HOP])

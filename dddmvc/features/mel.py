@@ -39,7 +39,8 @@ def power_spectrum(wave: Tensor, n_fft: int = N_FFT, hop: int = HOP) -> Tensor:
 def mel_filters(n_fft: int, n_mels: int, device: torch.device) -> Tensor:
     """(bins, M) triangles of peak 1."""
     with torch.inference_mode(False):  # The cached tensor also serves training.
-        return melscale_fbanks(n_fft // 2 + 1, 0, SAMPLE_RATE / 2, n_mels, SAMPLE_RATE).to(device)
+        filters: Tensor = melscale_fbanks(n_fft // 2 + 1, 0, SAMPLE_RATE / 2, n_mels, SAMPLE_RATE).to(device)
+        return filters
 
 
 def power_to_mel(power: Tensor, n_mels: int = N_MELS) -> Tensor:

@@ -69,4 +69,5 @@ def _sharpen(windows: Tensor, f0: Tensor, harmonics: int = 6, periods: float = 4
     weight = plain.abs() + 1e-9
     hz = SAMPLE_RATE * (bins / _WINDOW + (sloped * plain.conj()).imag / weight.square() / span)
     estimates = (hz / order).clamp(0.9 * f0[:, None], 1.1 * f0[:, None])
-    return (estimates * weight * order).sum(1) / (weight * order).sum(1)
+    sharpened: Tensor = (estimates * weight * order).sum(1) / (weight * order).sum(1)
+    return sharpened

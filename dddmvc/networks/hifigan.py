@@ -22,7 +22,10 @@ class ResBlock(nn.Module):
 
         def conv(dilation: int) -> nn.Module:
             padding = dilation * (kernel // 2)
-            return weight_norm(nn.Conv1d(width, width, kernel, padding=padding, dilation=dilation))
+            layer: nn.Module = weight_norm(
+                nn.Conv1d(width, width, kernel, padding=padding, dilation=dilation)
+            )
+            return layer
 
         self.dilated = nn.ModuleList(conv(dilation) for dilation in _DILATIONS)
         self.plain = nn.ModuleList(conv(1) for _ in _DILATIONS)

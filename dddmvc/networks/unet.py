@@ -39,7 +39,7 @@ class Block(nn.Module):
 
         def group_mean(values: Tensor) -> Tensor:
             per_channel = (values * mask).mean((2, 3), dtype=torch.float32) / mask.float().mean((2, 3))
-            per_group = per_channel.unflatten(1, (_GROUPS, -1)).mean(2)
+            per_group: Tensor = per_channel.unflatten(1, (_GROUPS, -1)).mean(2)
             return per_group.repeat_interleave(plane.shape[1] // _GROUPS, 1)[..., None, None]
 
         centred = plane - group_mean(plane)
@@ -119,7 +119,7 @@ class UNet(Denoiser):
         )
         self.last = Block(width, width)
         self.out = nn.Conv2d(width, 1, 1)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, noisy: Tensor, given: Conditions) -> Tensor:
         embedding = time_embedding(given.t, self.width)

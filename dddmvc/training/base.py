@@ -57,13 +57,13 @@ class Training(LightningModule, Generic[Network]):
         return data
 
     @property
-    def bfloat16(self) -> bool:
+    def in_bfloat16(self) -> bool:
         return "bf16" in str(self.trainer.precision)
 
     def part(self) -> Part:
         """The averaged weights, ready to save."""
         speakers = sorted({*self.data.training.by_speaker, *self.inherited_speakers})
-        return Part(self.kind, self.averaged, self.data.features, speakers, bfloat16=self.bfloat16)
+        return Part(self.kind, self.averaged, self.data.features, speakers, bfloat16=self.in_bfloat16)
 
     def start_from(self, part: Part) -> None:
         """Take a saved part's weights, to fine-tune them."""
@@ -118,8 +118,8 @@ class Training(LightningModule, Generic[Network]):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
         # A fused step would unscale float16 gradients only after they had been clipped.
-        fused = self.device.type == "cuda" and self.trainer.precision != "16-mixed"
-        optimiser = self.optimisation.optimiser(trainable, fused)
+        fused = self.trainer.precision != "16-mixed"
+        optimiser = self.optimisation.optimiser(trainable, fused, self.in_bfloat16)
         schedule = LambdaLR(optimiser, lambda step: self.optimisation.lr_ratio(step, self.trainer.max_steps))
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

@@ -16,6 +16,7 @@ from dddmvc.features.perturbation import DRAWS, Perturbation, perturb
 from dddmvc.features.pitch import PitchRange, move
 from dddmvc.model import DDDM
 from dddmvc.networks.priors import Speech
+from dddmvc.networks.registry import describe
 from dddmvc.networks.speaker import Reference
 from dddmvc.networks.vocoder import Vocoder
 from dddmvc.networks.vqvae import PitchVQVAE
@@ -61,7 +62,12 @@ class DDDMTraining(Training[DDDM]):
         require_same("pitch tracker of the pitch part", features.pitch_tracker, pitch.features.pitch_tracker)
         self.frozen = _Frozen(pitch.frozen(PitchVQVAE).to(device), None, None)
         if not self.data.cropping.content_streams():
-            self.frozen.encoder = ContentEncoder(features).for_device(device, self.bfloat16)
+            self.frozen.encoder = ContentEncoder(features).for_device(device, self.in_bfloat16)
+        encoder = self.frozen.encoder
+        width = encoder.width if encoder else self.data.training[0]["content"].shape[-1]
+        require_same(
+            "filter prior's content_width", width, describe(self.network.filter_prior)["content_width"]
+        )
         if part_path(self.parts, "vocoder").exists():
             self.frozen.vocoder = Part.load(self.parts, "vocoder").frozen(Vocoder).to(device)
 

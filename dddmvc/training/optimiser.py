@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-from dddmvc.devices import native_bfloat16
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,10 @@ class Optimisation:
         warm = min((step + 1) / max(self.warmup_steps, 1), 1)
         return warm * (self.final_lr_ratio + (1 - self.final_lr_ratio) * left)
 
-    def optimiser(self, parameters: Iterable[nn.Parameter], fused: bool) -> torch.optim.Optimizer:
-        kind = MuonAdamW if self.muon else torch.optim.AdamW
+    def optimiser(
+        self, parameters: Iterable[nn.Parameter], fused: bool, bfloat16: bool = False
+    ) -> torch.optim.Optimizer:
+        kind = partial(MuonAdamW, bfloat16=bfloat16) if self.muon else torch.optim.AdamW
         return kind(parameters, self.lr, self.betas, 1e-9, self.weight_decay, fused=fused)
 
 
@@ -52,6 +53,10 @@ class MuonAdamW(torch.optim.AdamW):
     It is one optimiser because Lightning's automatic optimisation takes only one. Muon's steps
     are scaled to AdamW's usual size (Liu et al., 2025), so that both share a learning rate.
     """
+
+    def __init__(self, *args: Any, bfloat16: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.dtype = torch.bfloat16 if bfloat16 else torch.float32
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
@@ -68,17 +73,18 @@ class MuonAdamW(torch.optim.AdamW):
         state = self.state[weight]
         if not state:
             state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
-        direction = _orthogonalised(grad.lerp(state["momentum"].lerp_(grad, 0.05), 0.95).flatten(1))
+        direction = _orthogonalised(
+            grad.lerp(state["momentum"].lerp_(grad, 0.05), 0.95).flatten(1), self.dtype
+        )
         weight.mul_(1 - lr * weight_decay)
         weight.add_(direction.reshape(weight.shape), alpha=-0.2 * lr * max(direction.shape) ** 0.5)
 
 
-def _orthogonalised(matrix: Tensor) -> Tensor:
+def _orthogonalised(matrix: Tensor, dtype: torch.dtype) -> Tensor:
     """Bring the singular values near 1 with five Newton-Schulz steps."""
     if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalised(matrix.T).T
-    x = (matrix / (matrix.norm() + 1e-12)).contiguous()
-    x = x.bfloat16() if native_bfloat16(x.device) else x
+        return _orthogonalised(matrix.T, dtype).T
+    x: Tensor = (matrix / (matrix.norm() + 1e-12)).contiguous().to(dtype)
     for _ in range(5):
         gram = x @ x.T
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)

@@ -64,7 +64,10 @@ def fit(run: Run) -> None:
 
 
 def _fit_stage(run: Run, stage: Stage) -> None:
-    folder, settings = run.output / stage.kind, stage.as_dict()
+    folder, settings = (
+        run.output / stage.kind,
+        stage.as_dict() | {"init": run.init and str(run.init.resolve())},
+    )
     checkpoint = folder / LAST
     _record(settings, folder, resuming=checkpoint.exists())
     torch.manual_seed(stage.config.seed)
@@ -73,7 +76,7 @@ def _fit_stage(run: Run, stage: Stage) -> None:
         start = Part.load(run.init, stage.kind)
         try:
             if stage.kind == "dddm":
-                require_same("content block", start.features.block, built.data.features.block)
+                require_same("features", start.features, built.data.features)
             built.model.start_from(start)
         except InputError as error:
             raise InputError(f"{run.init}: not the network that the config describes: {error}") from None
@@ -113,7 +116,8 @@ def _trainer(
         settings["precision"] = "bf16-mixed" if native_bfloat16(torch.device(device)) else "32-true"
     if settings["accelerator"] == "auto" and not torch.cuda.is_available():
         settings["accelerator"] = "cpu"  # Apple's GPUs lack the float64 that the signal processing needs.
-    return Trainer(**settings | {"default_root_dir": folder})
+    settings["default_root_dir"] = folder
+    return Trainer(**settings)
 
 
 def _record(settings: dict[str, Any], folder: Path, resuming: bool) -> None:
@@ -121,7 +125,7 @@ def _record(settings: dict[str, Any], folder: Path, resuming: bool) -> None:
     path = folder / "config.yaml"
     if resuming and path.exists():
         old, new = (
-            dict(_leaves({k: s[k] for k in ("seed", "model", "data")}))
+            dict(_leaves({k: s.get(k) for k in ("init", "seed", "model", "data")}))
             for s in (yaml.safe_load(path.read_bytes()), settings)
         )
         changed = [

@@ -73,7 +73,7 @@ def plan(options: argparse.Namespace, overrides: list[str], data_class: type[Spe
     run = Run([], output, init, parts or init)
     kinds = [kind for kind in known if kind in wanted]
     for kind in kinds:
-        layers = [{"trainer": _TRAINER_DEFAULTS}]
+        layers: list[dict[str, Any]] = [{"trainer": _TRAINER_DEFAULTS}]
         for file in files:
             layers += [{k: v for k, v in file.items() if k != "stages"}, file.get("stages", {}).get(kind, {})]
         if kind == "dddm":

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from dddmvc.audio.frames import HOP
 from dddmvc.data.crops import Batch
 from dddmvc.errors import InputError
 from dddmvc.features.mel import log_mel, power_spectrum, power_to_mel
@@ -60,7 +61,7 @@ class VocoderTraining(Training[Vocoder]):
         """The vocoder's output, silent over the padding as the real wave is."""
         wave, mask = batch["wave"], batch["mask"]
         fake: Tensor = network(batch[self.frames], batch["contour"], self.draw(torch.randn, *wave.shape))
-        return (fake.unflatten(1, (mask.shape[1], -1)) * mask[..., None]).flatten(1)
+        return fake * mask.repeat_interleave(HOP, 1)
 
     def examples(self, batch: Batch) -> Examples:
         sounds = {"real": batch["wave"][0], "vocoded": self._voiced(self.averaged, batch)[0]}

@@ -13,6 +13,8 @@ _WEIGHT_NORM: Rules = [
     (r"parametrizations\.weight\.original1$", "weight_v"),
 ]
 
+_STAGE = {"first": "0", "second": "1", "attention": "2", "resample": "3.conv"}
+
 DDDM: Rules = [
     (r"^speaker_encoder\.encoder\.spectral\.1", "speaker_encoder.encoder.spectral.3"),
     (r"(temporal\.\d)", r"\1.conv1"),
@@ -46,7 +48,6 @@ DDDM: Rules = [
     (r"^filter_denoiser", "decoder.estimator_ftr"),
     *_WEIGHT_NORM,
 ]
-_STAGE = {"first": "0", "second": "1", "attention": "2", "resample": "3.conv"}
 
 _HIFIGAN: Rules = [
     (r"^project", "lin_pre"),

@@ -8,7 +8,7 @@ stages:
         source_denoiser: &denoiser
           init_args: {width: 96, blocks: 2}
         filter_denoiser: *denoiser
-      optimisation: {lr: 4.0e-3, warmup_steps: 20}
+      optimisation: {lr: 4.0e-3, warmup_steps: 20, decay_share: 0.6}
     data:
       batch_size: 12
       cropping: {frames: 64, reference_frames: 96}
