@@ -55,8 +55,9 @@ stages:
         preconditioned: true
         steps: 6
         sampler: ml
-        temperature: 0.7
-        guidance: 1.0
+        temperature: 0.6
+        guidance: 0.7
+        pause_db: 8.0
       mixup: 0.15
       optimisation:
         <<: *muon

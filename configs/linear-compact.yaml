@@ -13,7 +13,7 @@ stages:
     model:
       network:
         class_path: HarmonicNoiseVocoder
-        init_args: {input_width: 768, width: 256, blocks: 4}
+        init_args: {input_width: 768, width: 256, blocks: 4, postfilter: 0.2}
       frames: content
       resolutions: [[256, 64, 32], [512, 128, 64], [1024, 256, 128]]
       mel_weight: 1.0

@@ -16,7 +16,7 @@ from dddmvc.devices import Precision, choose_device, use_bfloat16
 from dddmvc.diffusion.samplers import SamplerName
 from dddmvc.errors import InputError, require_range
 from dddmvc.features.content import ContentEncoder
-from dddmvc.features.mel import log_mel
+from dddmvc.features.mel import log_mel, quieten_pauses
 from dddmvc.features.pitch import PitchRange, moments, z_score
 from dddmvc.files import PathLike
 from dddmvc.model import DDDM, Sampling
@@ -106,6 +106,7 @@ class VoiceConverter:
         sampler: SamplerName | None = None,
         temperature: float | None = None,
         guidance: float | None = None,
+        pause_db: float | None = None,
         seed: int = 0,
         pitch_shift: float = 0.0,
         keep_pitch: bool = False,
@@ -123,6 +124,7 @@ class VoiceConverter:
             sampler: `ml`, `em` or `pf`. By default the model's.
             temperature: Scales the diffusion's noise. By default the model's.
             guidance: Pushes the result away from an average voice. By default the model's.
+            pause_db: Turns down the room noise in pauses. By default the model's.
             seed: The same seed gives the same result on the same machine.
             pitch_shift: Semitones to add.
             keep_pitch: Keep the source's pitch instead of moving it to the voice's range.
@@ -132,7 +134,7 @@ class VoiceConverter:
             progress: Show a bar for a long source.
         """
         how = self.dddm.sampling.changed(
-            steps=steps, sampler=sampler, temperature=temperature, guidance=guidance
+            steps=steps, sampler=sampler, temperature=temperature, guidance=guidance, pause_db=pause_db
         )
         reads_pitch = self.vocoder.needs_pitch or self.dddm.source_prior.needs_pitch
         check_controls(pitch_shift, keep_pitch, speed, reads_pitch)
@@ -170,7 +172,7 @@ class VoiceConverter:
             generator.set_state(state)
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
                 mel += weight * dddm.convert(priors, source_mel, style, speech.mask, how, generator)
-        return mel[0]
+        return quieten_pauses(mel[0], how.pause_db)
 
     def _speech(self, content: Tensor, pitch: Tensor, contour: Tensor) -> Speech:
         mask = full_mask(content)

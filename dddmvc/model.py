@@ -19,7 +19,7 @@ Fields = TypeVar("Fields", Speech, Style)
 
 @dataclass(frozen=True)
 class Sampling:
-    """How to run the reverse diffusion.
+    """How priors become the final mel.
 
     Attributes:
         steps: Solver steps. With 0 the result is the sum of the priors.
@@ -27,17 +27,20 @@ class Sampling:
         temperature: Scales all the noise. The paper's is 1.
         guidance: Steps away from what the denoisers predict for mixed-up priors, which is a more
             average voice. It needs denoisers that are told of mixup.
+        pause_db: How far to turn down the room noise that is copied into pauses.
     """
 
     steps: int
     sampler: SamplerName
     temperature: float
     guidance: float
+    pause_db: float
 
     def __post_init__(self) -> None:
         require_range("number of steps", self.steps, 0, 1000)
         require_range("temperature", self.temperature, 0, 2)
         require_range("guidance", self.guidance, 0, 10)
+        require_range("attenuation of pauses", self.pause_db, 0, 60)
 
     def changed(self, **settings: Any) -> "Sampling":
         """A copy with those of the settings that are not None."""
@@ -58,6 +61,7 @@ class DDDM(nn.Module):
     sampler: Default for `Sampling`.
     temperature: Default for `Sampling`.
     guidance: Default for `Sampling`.
+    pause_db: Default for `Sampling`.
     """
 
     def __init__(
@@ -72,13 +76,14 @@ class DDDM(nn.Module):
         sampler: SamplerName = "ml",
         temperature: float = 1.0,
         guidance: float = 0.0,
+        pause_db: float = 0.0,
     ) -> None:
         super().__init__()
         self.speaker_encoder = speaker_encoder
         self.source_prior, self.filter_prior = source_prior, filter_prior
         self.source_denoiser, self.filter_denoiser = source_denoiser, filter_denoiser
         self.preconditioned = preconditioned
-        self.sampling = Sampling(steps, sampler, temperature, guidance)
+        self.sampling = Sampling(steps, sampler, temperature, guidance, pause_db)
 
     @property
     def denoisers(self) -> list[Denoiser]:

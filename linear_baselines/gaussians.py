@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from linear_baselines.linear import Affine
 from linear_baselines.pairs import Pairs, cholesky
 
 
@@ -59,11 +60,10 @@ class Mixture:
             )
         return result
 
-    def expanded(self, factor: float, centre: Tensor) -> "Mixture":
-        """The map whose results lie `factor` times as far from `centre`."""
-        return replace(
-            self, target_means=factor * self.target_means + (1 - factor) * centre, maps=factor * self.maps
-        )
+    def then(self, after: Affine) -> "Mixture":
+        """Follow every component by one map. A diagonal model takes only its diagonal."""
+        maps = self.maps @ after.weight if self.maps.ndim == 3 else self.maps * after.weight.diagonal()
+        return replace(self, target_means=after(self.target_means), maps=maps)
 
     def _applied(self, frames: Tensor, k: int, matrices: Tensor) -> Tensor:
         centred, matrix = frames - self.source_means[k].to(frames.dtype), matrices[k].to(frames.dtype)

@@ -16,9 +16,8 @@ class Affine:
     def __call__(self, frames: Tensor) -> Tensor:
         return frames @ self.weight.to(frames.dtype) + self.bias.to(frames.dtype)
 
-    def expanded(self, factor: float, centre: Tensor) -> "Affine":
-        """The map whose results lie `factor` times as far from `centre`."""
-        return Affine(factor * self.weight, factor * self.bias + (1 - factor) * centre)
+    def then(self, after: "Affine") -> "Affine":
+        return Affine(self.weight @ after.weight, after(self.bias))
 
 
 @dataclass

@@ -14,8 +14,10 @@ from linear_baselines.gmm import fit_gmm, kmeans_plus_plus
 from linear_baselines.linear import Affine
 from linear_baselines.matching import Neighbours, bidirectional_pairs, forward_pairs
 from linear_baselines.pairs import Pairs
+from linear_baselines.restoration import restoration, some
 from linear_baselines.settings import Settings
 
+_AMPLE_FRAMES_PER_FEATURE = 8
 FrameMap = Affine | Mixture | Neighbours
 Utterances = Mapping[str, Tensor]
 """One speaker's (T, D) frames, by the name of their file."""
@@ -41,14 +43,17 @@ def fit(
         if settings.parallel
         else _pooled_pairs(source, target, settings)
     )
-    ridge = (
-        settings.alpha
-        if settings.alpha is not None
-        else settings.ridge * pairs.variance * len(pairs) / len(pairs.source)
-    )
+    frames = min(len(pairs.source), len(pairs.target))
+    prior_frames = settings.ridge * max(1, _AMPLE_FRAMES_PER_FEATURE * pairs.width / frames)
+    relative = prior_frames * pairs.variance * len(pairs) / len(pairs.source)
+    ridge = relative if settings.alpha is None else settings.alpha
     if method == "orthogonal":
         return linear.orthogonal(pairs, settings.bias, ridge)
-    return _regression(pairs, settings, ridge).expanded(settings.expansion, pairs.target.mean(0))
+    fitted = _regression(pairs, settings, ridge)
+    if not settings.restore:
+        return fitted
+    diagonal = method == "gmm" and settings.covariance == "diagonal"
+    return fitted.then(restoration(fitted(some(pairs.source)), some(pairs.target), prior_frames, diagonal))
 
 
 def _regression(pairs: Pairs, settings: Settings, ridge: float) -> Affine | Mixture:

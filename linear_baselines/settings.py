@@ -19,12 +19,10 @@ class Settings:
     bidirectional: bool = _setting(False, bool, "also match each target frame with its nearest source frames")
     parallel: bool = _setting(False, bool, "match only within files of the same name")
     bias: bool = _setting(True, bool, "fit an offset as well as a matrix")
-    ridge: float = _setting(300.0, float, "regularisation, worth this many frames")
+    ridge: float = _setting(300.0, float, "regularisation, worth this many frames; more with little speech")
     alpha: float | None = _setting(None, float, "instead, the papers' absolute ridge or lasso weight")
     towards: float = _setting(1.0, float, "the ridge pulls the matrix to this multiple of the identity")
-    expansion: float = _setting(
-        1.2, float, "widens a regression's output about its mean, undoing its shrinkage"
-    )
+    restore: bool = _setting(True, bool, "give a regression's output the covariance of the target's frames")
     components: int = _setting(2, int, "of the GMM")
     covariance: Literal["full", "diagonal"] = _setting("full", str, "of the GMM: full or diagonal")
     iterations: int = _setting(8, int, "of EM, at most")
@@ -39,7 +37,6 @@ class Settings:
             if getattr(self, name) not in allowed:
                 raise SettingError(f"{name} {getattr(self, name)!r} is not one of {', '.join(allowed)}")
         require_range("value of towards", self.towards, 0, 1)
-        require_range("expansion", self.expansion, 0.5, 2)
         for name in (
             "ridge",
             "alpha",
@@ -69,7 +66,7 @@ _POSITIVE = ("neighbours", "components", "rank", "max_frames")
 _PUBLISHED: dict[str, Any] = {
     "ridge": 0.0,
     "towards": 0.0,
-    "expansion": 1.0,
+    "restore": False,
     "iterations": 100,
     "tolerance": 1e-6,
 }

@@ -201,3 +201,15 @@ def test_analyze_draws_the_figures(space, corpus, tmp_path):
     )
     for name in ("matrices", "spectrum", "components"):
         assert len(np.unique(imread(tmp_path / f"{name}.png"))) > 50
+
+
+@pytest.mark.parametrize("method", ["linear", "gmm"])
+def test_restoration_gives_back_the_targets_spread(method):
+    source, target = torch.randn(3000, 12), torch.randn(3000, 12) * torch.linspace(1, 3, 12) + 1
+    shrunk, restored = (
+        methods.fit(Settings.of(method, ridge=1, restore=restore), {"a": source}, {"a": target})(source)
+        for restore in (False, True)
+    )
+    assert (shrunk.std(0) < 0.9 * target.std(0)).all()
+    torch.testing.assert_close(restored.mean(0), target.mean(0), atol=1e-3, rtol=0)
+    torch.testing.assert_close(restored.std(0), target.std(0), atol=0, rtol=0.1)

@@ -211,3 +211,11 @@ def test_shipped_experiments_name_real_settings(file, tmp_path):
         assert Protocol(**variant.section("protocol")).utterances > 0
         if training := experiment.training(variant):
             assert [stage.kind for stage in training.stages] == ["dddm"]
+
+
+def test_dnsmos_agrees_with_its_package(scorers):
+    from speechmos import dnsmos
+
+    wave = load(SOURCE)[:44000]
+    expected = dnsmos.run((0.7 * wave / wave.abs().max()).numpy(), 16000)["ovrl_mos"]
+    assert scorers.dnsmos([wave]) == pytest.approx([expected], abs=1e-4)

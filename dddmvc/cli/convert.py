@@ -11,6 +11,7 @@ _PASSED_ON = (
     "sampler",
     "temperature",
     "guidance",
+    "pause_db",
     "seed",
     "pitch_shift",
     "keep_pitch",
@@ -36,6 +37,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         "--temperature", type=float, help="scales the diffusion's noise (default: the model's)"
     )
     parser.add_argument("--guidance", type=float, help="away from an average voice (default: the model's)")
+    parser.add_argument("--pause-db", type=float, help="turns down noise in pauses (default: the model's)")
     parser.add_argument(
         "--seed", type=int, default=0, help="the same seed gives the same output (default: 0)"
     )

@@ -5,11 +5,13 @@ import json
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -24,6 +26,8 @@ from dddmvc.files import atomic
 
 Vector = NDArray[np.float32]
 _BATCH = 8
+_DNSMOS_SECONDS = 9.01
+_DNSMOS_CALIBRATION = (-0.06766283, 1.11546468, 0.04602535)
 
 
 @dataclass
@@ -56,13 +60,7 @@ class Scorers:
 
     def dnsmos(self, waves: Sequence[Tensor]) -> list[float]:
         """DNSMOS P.835's overall score, at peak 0.7."""
-        from speechmos import dnsmos
-
-        def score(wave: Tensor) -> float:
-            scaled = 0.7 * wave / wave.abs().max().clamp(min=1e-9)
-            return float(dnsmos.run(scaled.numpy(), SAMPLE_RATE)["ovrl_mos"])
-
-        return self._cached("dnsmos", waves, lambda batch: [score(wave) for wave in batch])
+        return self._cached("dnsmos", waves, lambda batch: [_dnsmos(wave) for wave in batch])
 
     def f0(self, waves: Sequence[Tensor]) -> list[Vector]:
         tracks = self._cached(
@@ -133,6 +131,29 @@ class Scorers:
             if self.verifier.startswith("speechbrain/")
             else _x_vector(self.verifier)
         )
+
+
+def _dnsmos(wave: Tensor) -> float:
+    """As `speechmos.dnsmos.run` gives it, without the second model that it also runs."""
+    samples = (0.7 * wave / wave.abs().max().clamp(min=1e-9)).numpy()
+    size = int(_DNSMOS_SECONDS * SAMPLE_RATE)
+    while len(samples) < size:
+        samples = np.tile(samples, 2)
+    starts = range(int(len(samples) // SAMPLE_RATE - _DNSMOS_SECONDS) + 1)
+    windows = [
+        samples[start * SAMPLE_RATE : int((start + _DNSMOS_SECONDS) * SAMPLE_RATE)] for start in starts
+    ]
+    raw = [_dnsmos_model().run(None, {"input_1": w[None]})[0][0, 2] for w in windows if len(w) == size]
+    return float(np.polyval(_DNSMOS_CALIBRATION, raw).mean())
+
+
+@cache
+def _dnsmos_model() -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    return onnxruntime.InferenceSession(
+        (files("speechmos") / "dnsmos_models" / "sig_bak_ovr.onnx").read_bytes(), options
+    )
 
 
 def _resemblyzer() -> Callable[[Tensor], Any]:

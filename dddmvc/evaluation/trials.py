@@ -152,7 +152,8 @@ def _from_pairs(file: Path) -> list[Trial]:
     for row, ((source, speaker), (reference, target)) in zip(rows, named, strict=True):
         others = [path for path in spoken[target] if path not in (reference, source)]
         text, own = row.cells.get("text") or transcript(source), tuple(spoken[speaker])
-        real, stand_in = tuple(others[1:][:_ENROLMENT]), next(iter(others), None)
+        # The last is a source if there is one, and so as long as a conversion.
+        real, stand_in = tuple(others[:-1][:_ENROLMENT]), others[-1] if others else None
         output = row.path("output") if row.cells.get("output") else None
         trials.append(
             Trial(source, text, speaker, target, own, (reference,), (reference,), real, stand_in, output)

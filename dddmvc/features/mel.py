@@ -1,5 +1,6 @@
 """DDDM-VC's log-mel: HTK scale, power, no area norm, natural log."""
 
+import math
 from functools import cache
 
 import torch
@@ -13,6 +14,7 @@ N_MELS = 80
 FLOOR = 1e-3
 MEL_SPREAD = 3.0
 """Roughly the standard deviation of a log-mel bin in speech."""
+_PAUSE_LOG_POWER = 0.5
 MEL_SETTINGS = {"rate": SAMPLE_RATE, "fft": N_FFT, "hop": HOP, "bins": N_MELS, "floor": FLOOR}
 
 
@@ -56,3 +58,9 @@ def log_mel(wave: Tensor) -> Tensor:
         for chunk in chunks(wave.shape[-1] // HOP, 3000, N_FFT // HOP)
     ]
     return torch.cat(parts, -2)
+
+
+def quieten_pauses(mel: Tensor, decibels: float) -> Tensor:
+    """Turn down frames that are over 30 dB below speech at the working level, with a soft knee."""
+    quiet = torch.sigmoid((_PAUSE_LOG_POWER - mel.logsumexp(-1, keepdim=True)) / 0.8)
+    return torch.maximum(mel - quiet * decibels * math.log(10) / 10, mel.clamp(max=math.log(FLOOR)))

@@ -45,12 +45,22 @@ class HarmonicNoiseVocoder(Vocoder):
     width: Hidden channels.
     blocks: ConvNeXt blocks.
     bands: Gains per filter.
+    postfilter: Deepens the filters' peaks and valleys by this share once trained, since an L1 loss
+        leaves them too shallow.
     """
 
     basis: Tensor
 
-    def __init__(self, input_width: int = N_MELS, width: int = 192, blocks: int = 5, bands: int = 64) -> None:
+    def __init__(
+        self,
+        input_width: int = N_MELS,
+        width: int = 192,
+        blocks: int = 5,
+        bands: int = 64,
+        postfilter: float = 0.0,
+    ) -> None:
         super().__init__()
+        self.postfilter = postfilter
         self.cues = PitchCues()
         self.embed = nn.Linear(input_width + PitchCues.width, width)
         self.blocks = ConvNeXt(width, blocks)
@@ -63,6 +73,9 @@ class HarmonicNoiseVocoder(Vocoder):
             frames = frames / MEL_SPREAD
         h = self.blocks(self.embed(torch.cat([frames, self.cues(contour, mask)], -1)), mask)
         gains = rearrange(self.out(h).float(), "b t (s n k) -> s b (t n) k", s=2, k=len(self.basis))
+        if self.postfilter and not self.training:
+            smooth = F.avg_pool1d(gains.flatten(0, 1), 11, 1, 5, count_include_pad=False).view_as(gains)
+            gains = gains + self.postfilter * (gains - smooth)
         with torch.autocast(frames.device.type, enabled=False):
             sources = torch.stack(
                 [pulse_train(contour[..., 0].flatten(1).clamp(min=LOWEST_HZ), phase), noise]

@@ -34,6 +34,8 @@ _FREE_TO_CHANGE = {
     "sampler",
     "temperature",
     "guidance",
+    "pause_db",
+    "postfilter",
 }
 _ADVICE_THAT_DOES_NOT_APPLY = (
     "does not have many workers",
