@@ -3,7 +3,6 @@
 The paper model's weights are random, which does not change its speed.
 """
 
-import copy
 import re
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -102,13 +101,14 @@ def training_step(
 def run(options: Namespace) -> Iterator[list[str]]:
     yield ["Work", "Official way, s", "Ours, s", "Ratio"]
     model, whole = random_paper_model(options.scratch / "xls-r")
+    model.save(options.scratch / "paper")
     source = speech(5), SAMPLE_RATE
 
     def row(name: str, theirs: float, ours: float) -> list[str]:
         return [name, f"{theirs:.2f}", f"{ours:.2f}", f"{theirs / ours:.1f}×"]
 
     def paper(precision: Precision) -> VoiceConverter:
-        return VoiceConverter(copy.deepcopy(model), options.device, precision)
+        return VoiceConverter.from_pretrained(options.scratch / "paper", options.device, precision)
 
     ours = {"float32": paper("float32"), "bfloat16": paper("bfloat16")}
     official, voice = paper("float32"), ours["bfloat16"].voice(REFERENCE)

@@ -14,12 +14,14 @@ from dddmvc.audio.decode import Audio, load
 from dddmvc.audio.frames import FRAME_RATE, HOP, chunks
 from dddmvc.audio.level import follow, frame_power, standardise
 from dddmvc.errors import SettingError, require_range
-from dddmvc.features.content import CHUNK, CONTEXT
+from dddmvc.features.content import CONTEXT
 from dddmvc.features.pitch import PitchRange, contour_of, move, transpose
 from dddmvc.features.settings import PitchTracker
 from dddmvc.features.trackers import track
 from dddmvc.networks.vocoder import Vocoder
 
+CHUNK = 500
+"""Frames converted at once. Longer chunks are slower per second, and need more memory."""
 Wave = NDArray[np.float32]
 Convert = Callable[[Path], Wave]
 

@@ -50,9 +50,14 @@ def page(converter: VoiceConverter) -> gr.Blocks:
     with blocks:
         gr.Markdown("# Voice conversion\nUse only voices whose owners have agreed to it.")
         with gr.Row(equal_height=True):
-            source = gr.Audio(label="Source: what is said", type="filepath", elem_id="source")
+            source = gr.Audio(
+                label="Source: what is said", type="filepath", buttons=["download"], elem_id="source"
+            )
             reference = gr.Audio(
-                label="Reference: the voice, about 10 s", type="filepath", elem_id="reference"
+                label="Reference: the voice, about 10 s",
+                type="filepath",
+                buttons=["download"],
+                elem_id="reference",
             )
             output = gr.Audio(label="Result", interactive=False, buttons=["download"], elem_id="result")
         with gr.Row():

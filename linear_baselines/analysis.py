@@ -52,7 +52,7 @@ def spectrum(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def sound_classes(source: Source) -> Tensor:
-    """(T,) indices of `SOUND_CLASSES`, by rules on level, voicing and spectral tilt."""
+    """(T,) indices of `SOUND_CLASSES`, by rules on level, voicing and zero crossings."""
     level = frame_power(source.wave).sqrt() / WORKING_LEVEL
     voiced = source.contour[..., 1].mean(1) >= 0.5
     crossings = (source.wave.view(len(level), -1).sign().diff(dim=1) != 0).float().mean(1)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_BLOCK = 4096
+_BLOCK = 2048
 
 
 def nearest(query: Tensor, pool: Tensor, k: int = 1) -> Tensor:
@@ -56,7 +56,14 @@ def _cosines(query: Tensor, pool: Tensor) -> Iterator[tuple[slice, slice, Tensor
         unit = F.normalize(pool[columns].to(query.dtype))
         for first in range(0, len(query), _BLOCK):
             rows = slice(first, first + _BLOCK)
-            yield rows, columns, F.normalize(query[rows]) @ unit.T
+            yield rows, columns, _products(F.normalize(query[rows]), unit)
+
+
+def _products(rows: Tensor, columns: Tensor) -> Tensor:
+    """rows·columnsᵀ. On a CPU, oneDNN's float32 product is up to twice as fast as the default."""
+    if rows.is_cpu and rows.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        return F.linear(rows.to_mkldnn(), columns.to_mkldnn()).to_dense()
+    return rows @ columns.T
 
 
 class _Best:

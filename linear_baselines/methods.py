@@ -17,7 +17,7 @@ from linear_baselines.pairs import Pairs
 from linear_baselines.restoration import restoration, some
 from linear_baselines.settings import Settings
 
-_AMPLE_FRAMES_PER_FEATURE = 8
+_AMPLE_FRAMES_PER_FEATURE = 6
 FrameMap = Affine | Mixture | Neighbours
 Utterances = Mapping[str, Tensor]
 """One speaker's (T, D) frames, by the name of their file."""

@@ -19,7 +19,7 @@ class Settings:
     bidirectional: bool = _setting(False, bool, "also match each target frame with its nearest source frames")
     parallel: bool = _setting(False, bool, "match only within files of the same name")
     bias: bool = _setting(True, bool, "fit an offset as well as a matrix")
-    ridge: float = _setting(300.0, float, "regularisation, worth this many frames; more with little speech")
+    ridge: float = _setting(800.0, float, "regularisation, worth this many frames; more with little speech")
     alpha: float | None = _setting(None, float, "instead, the papers' absolute ridge or lasso weight")
     towards: float = _setting(1.0, float, "the ridge pulls the matrix to this multiple of the identity")
     restore: bool = _setting(True, bool, "give a regression's output the covariance of the target's frames")

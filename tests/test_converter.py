@@ -8,10 +8,12 @@ import torch
 
 from dddmvc import InputError, Voice
 from dddmvc.audio.decode import load
+from dddmvc.audio.frames import chunks
 from dddmvc.audio.level import frame_power, speech_level, standardise
 from dddmvc.evaluation.metrics import edit_counts, f0_correlation
 from dddmvc.features.mel import log_mel
 from dddmvc.features.trackers import track
+from dddmvc.source import CHUNK
 from tests.helpers import REFERENCE, SOURCE, SOURCE_TEXT
 
 
@@ -97,11 +99,15 @@ def test_silence_gives_silence(converter, voice, scorers):
 
 
 def test_a_long_source_has_no_seam_and_one_pitch_mapping(converter, voice):
-    """Five repeats make two chunks, which meet in the middle of the third."""
+    """Five repeats make three chunks, the first of which ends in the second repeat."""
     once = load(SOURCE)[: 1280 * 64]
     repeats = torch.from_numpy(converter.convert((once.repeat(5), 16000), voice, temperature=0)).view(5, -1)
     mels = log_mel(repeats)
-    seam, elsewhere = (mels[2] - mels[1]).abs().mean(1)[124:132], (mels[3] - mels[1]).abs().mean(1)
+    joint = next(chunks(5 * 256 + 4, CHUNK, 0)).read.stop - 256
+    seam, elsewhere = (
+        (mels[1] - mels[2]).abs().mean(1)[joint - 4 : joint + 4],
+        (mels[4] - mels[2]).abs().mean(1),
+    )
     assert seam.max() < elsewhere.max()
     assert seam.mean() < 0.5
     assert semitones(repeats[0]) == pytest.approx(semitones(repeats[4]), abs=0.2)

@@ -2,7 +2,7 @@
 base:
   protocol.reference_seconds: [3, 10, 30, 160]
   protocol.targets: 1
-  protocol.utterances: 2
+  protocol.utterances: 1
 runs:
   - name: DDDM-VC
   - {name: LinearVC, system: linear_baselines.converter.Baseline, system.method: linear}

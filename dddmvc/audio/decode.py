@@ -150,11 +150,19 @@ def _mixed(blocks: Callable[[], Iterator[Samples]]) -> Samples:
     if first is None:
         raise InputError("it holds no samples")
     if len(first) == 1:
-        return np.concatenate([block[0] for block in chain([first], rest)])
+        return _joined(block[0] for block in chain([first], rest))
     centred = (block - block.mean(1, np.float64, keepdims=True) for block in chain([first], rest))
     covariance = np.sum([block @ block.T for block in centred], axis=0)
     level = np.sqrt(np.diag(covariance)) + 1e-20
     loudest = level.argmax()
     inverted = covariance[loudest] < -0.5 * level * level[loudest]
     weights = (np.where(inverted, -1, 1) * level[loudest] / level.sum()).astype(np.float32)
-    return np.concatenate([weights @ block for block in blocks()])
+    return _joined(weights @ block for block in blocks())
+
+
+def _joined(blocks: Iterable[Samples]) -> Samples:
+    """Concatenate into one growing buffer, so that a long file is never held twice."""
+    buffer = bytearray()
+    for block in blocks:
+        buffer += block.tobytes()
+    return np.frombuffer(buffer, np.float32)

@@ -12,9 +12,8 @@ PEAK = 0.98
 
 def frame_power(wave: Tensor) -> Tensor:
     """(L,) -> the mean square of each of its ceil(L / 320) frames."""
-    if len(wave) % HOP:
-        wave = F.pad(wave, (0, -len(wave) % HOP))
-    norms: Tensor = torch.linalg.vector_norm(wave.view(-1, HOP), dim=1)
+    pieces = (F.pad(piece, (0, -len(piece) % HOP)).view(-1, HOP) for piece in wave.split(4096 * HOP))
+    norms = torch.cat([torch.linalg.vector_norm(piece, dim=1) for piece in pieces])
     return norms.double().square() / HOP
 
 
