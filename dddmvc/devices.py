@@ -22,7 +22,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
 def native_bfloat16(device: torch.device) -> bool:
     """Whether the hardware has bfloat16 instructions. Emulated, it is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
