@@ -44,14 +44,27 @@ class Factorisation:
         self.speakers = torch.cat([self.speakers, matrix[None]])
         return len(self.speakers) - 1
 
-    def extract_content(self, frames: Tensor, speaker: int) -> Tensor:
+    def extract_content(self, frames: Tensor, speaker: int, damped: bool = True) -> Tensor:
         """(T, D) frames of one speaker -> (T, rank)."""
-        content: Tensor = frames.double() @ torch.linalg.pinv(self.speakers[speaker])
-        return content
+        return frames.double() @ self._reader(speaker, damped)
 
-    def converter(self, source: int, target: int) -> Affine:
-        weight = torch.linalg.pinv(self.speakers[source]) @ self.speakers[target]
+    def converter(self, source: int, target: int, damped: bool = True) -> Affine:
+        weight = self._reader(source, damped) @ self.speakers[target]
         return Affine(weight, weight.new_zeros(len(weight)))
+
+    def _reader(self, speaker: int, damped: bool) -> Tensor:
+        """(D, rank): frames to content. The paper's is the pseudo-inverse of the speaker's matrix.
+
+        That magnifies whatever the rank leaves out, wherever the speaker barely shows a dimension
+        of the content. Damped, it is the best estimate with that remainder taken as noise.
+        """
+        matrix = self.speakers[speaker]
+        reader: Tensor = torch.linalg.pinv(matrix)
+        if damped:
+            noise = (self.anchor - self.content @ self.speakers[0]).square().mean()
+            precision = noise / self.content.square().mean(0).clamp(min=1e-30)
+            reader = matrix.T @ torch.linalg.pinv(matrix @ matrix.T + precision.diag(), hermitian=True)
+        return reader
 
     def save(self, path: PathLike) -> None:
         container.write(path, "factorisation", {}, vars(self))

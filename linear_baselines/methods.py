@@ -34,7 +34,7 @@ def fit(
         raise InputError(f"the {method} method needs speech of the source speaker")
     if method == "factorised":
         speakers = [_pooled(speaker, settings) for speaker in (source, target, *others)]
-        return Factorisation.fit(speakers, settings.rank).converter(0, 1)
+        return Factorisation.fit(speakers, settings.rank).converter(0, 1, damped=settings.ridge > 0)
     if method == "bias":
         return linear.bias_only(_pooled(source, settings), _pooled(target, settings))
 

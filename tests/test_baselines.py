@@ -213,3 +213,9 @@ def test_restoration_gives_back_the_targets_spread(method):
     assert (shrunk.std(0) < 0.9 * target.std(0)).all()
     torch.testing.assert_close(restored.mean(0), target.mean(0), atol=1e-3, rtol=0)
     torch.testing.assert_close(restored.std(0), target.std(0), atol=0, rtol=0.1)
+
+
+def test_a_high_rank_does_not_magnify_frames_that_were_not_fitted():
+    source, target, unseen = torch.randn(3, 600, 32)
+    fitted = methods.fit(Settings.of("factorised", rank=32), {"a": source}, {"a": 1.5 * target})
+    assert fitted(unseen).std() < 1.5

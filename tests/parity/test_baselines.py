@@ -47,7 +47,9 @@ def test_other_linearvc_variants():
     assert_matches(linear.least_squares(few, bias=False)(query), g["out_lstsq_8rows"], 1e-5)
     assert_matches(linear.bias_only(source, target[g["match_index"]])(query), g["out_bias_matched"], 1e-5)
     assert_matches(
-        Factorisation.fit([source, target, g["third"]], 5).converter(0, 1)(query), g["out_factorised"], 1e-5
+        Factorisation.fit([source, target, g["third"]], 5).converter(0, 1, damped=False)(query),
+        g["out_factorised"],
+        1e-5,
     )
 
 
