@@ -14,6 +14,9 @@ from tests import helpers
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 os.environ["WANDB_MODE"] = "disabled"
+# One thread, here and in subprocesses, so that rounding does not depend on the number of cores.
+os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 
 def pytest_collection_modifyitems(items):

@@ -1,4 +1,3 @@
-import os
 import signal
 import subprocess
 import sys
@@ -16,8 +15,7 @@ TWO_RANKS = ["--trainer.devices=2", "--data.batch_size=2", "--trainer.callbacks+
 
 def train(*arguments):
     command = [sys.executable, "train.py", *map(str, arguments)]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=600)
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
 
 
 def ranks(stage):
@@ -80,13 +78,8 @@ def test_a_killed_run_ends_as_an_uninterrupted_one(tiny, trained, tmp_path, accu
     ]
     assert train(*fatal).returncode == -signal.SIGKILL
     assert read_checkpoint(tmp_path / "killed" / "dddm" / "last.ckpt")["global_step"] == 3
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        dddmvc("train", *fatal)
-        dddmvc("train", *shared, "--output", tmp_path / "whole")
-    finally:
-        torch.set_num_threads(threads)
+    dddmvc("train", *fatal)
+    dddmvc("train", *shared, "--output", tmp_path / "whole")
     resumed, whole = (read_checkpoint(tmp_path / run / "dddm" / "last.ckpt") for run in ("killed", "whole"))
     torch.testing.assert_close(resumed["state_dict"], whole["state_dict"], rtol=0, atol=0)
     torch.testing.assert_close(
