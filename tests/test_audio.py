@@ -64,6 +64,15 @@ def test_integer_arrays_offsets_and_odd_names(tmp_path):
     assert_sounds_clean(load(path))
 
 
+def test_a_title_in_a_legacy_encoding_does_not_matter(tmp_path):
+    path = tmp_path / "a.wav"
+    with soundfile.SoundFile(path, "w", 16000, 1) as file:
+        file.title = "caf? au lait"
+        file.write(tones(16000))
+    path.write_bytes(path.read_bytes().replace(b"caf? au", "café au".encode("latin-1")))
+    assert_sounds_clean(load(path))
+
+
 @pytest.mark.parametrize(
     ("name", "codec"),
     [
