@@ -12,36 +12,22 @@ from typing import Any
 
 import torch
 import transformers
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
+from benchmarks.baseline import WholeEncoder, slow_down
 from benchmarks.common import REFERENCE, seconds, speech
 from dddmvc.audio.frames import SAMPLE_RATE, full_mask
 from dddmvc.converter import VoiceConverter
 from dddmvc.devices import Precision
-from dddmvc.features.content import EDGE, quiet_transformers
+from dddmvc.features.content import quiet_transformers
 from dddmvc.features.mel import log_mel
 from dddmvc.features.settings import Features
 from dddmvc.networks import HiFiGAN, PitchVQVAE
 from dddmvc.networks.priors import Speech
 from dddmvc.networks.speaker import Reference
-from dddmvc.networks.unet import Stage
 from dddmvc.training.optimiser import Optimisation
 from dddmvc.weights.official import official_dddm
 from dddmvc.weights.parts import Model, Part, codebook_id
-
-
-class WholeEncoder(nn.Module):
-    """Runs all of XLS-R to read block 12."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model.requires_grad_(False).eval()
-
-    def forward(self, wave: Tensor) -> Tensor:
-        padded = F.pad(wave, (EDGE, EDGE), mode="reflect")
-        content: Tensor = self.model(padded, output_hidden_states=True).hidden_states[12]
-        return content
 
 
 def random_paper_model(folder: Path) -> tuple[Model, WholeEncoder]:
@@ -64,13 +50,6 @@ def random_paper_model(folder: Path) -> tuple[Model, WholeEncoder]:
     ), WholeEncoder(xls_r)
 
 
-def channels_first(network: nn.Module) -> None:
-    network.to(memory_format=torch.contiguous_format)
-    for layer in network.modules():
-        if isinstance(layer, Stage):
-            layer.register_forward_pre_hook(lambda _, inputs: (inputs[0].contiguous(), *inputs[1:]))
-
-
 def training_step(
     converter: VoiceConverter, encoder: nn.Module, bfloat16: bool, official: bool
 ) -> Callable[[], None]:
@@ -79,7 +58,7 @@ def training_step(
     items = 2 if device.type == "cpu" else 32
     dddm = official_dddm().to(device)
     if official:
-        channels_first(dddm)
+        slow_down(dddm)
     optimiser = Optimisation().optimiser(dddm.parameters(), fused=not official)
     wave = speech(2.24 * items).view(items, -1).to(device)
     mel, own = log_mel(wave), torch.arange(items, device=device)
@@ -113,7 +92,7 @@ def run(options: Namespace) -> Iterator[list[str]]:
     ours = {"float32": paper("float32"), "bfloat16": paper("bfloat16")}
     official, voice = paper("float32"), ours["bfloat16"].voice(REFERENCE)
     vars(official)["encoder"] = whole.to(official.device)
-    channels_first(official.dddm)
+    slow_down(official.dddm)
     for converter in (official, *ours.values()):
         converter.convert(source, voice, steps=1)
     converting = seconds(partial(official.convert, source, voice))
@@ -121,12 +100,16 @@ def run(options: Namespace) -> Iterator[list[str]]:
         yield row(
             f"`paper` conversion of 5 s, {name}",
             converting,
-            seconds(partial(converter.convert, source, voice)),
+            seconds(partial(converter.convert, source, voice), 2),
         )
 
     compact = VoiceConverter.from_pretrained(device=options.device)
     quick = seconds(partial(compact.convert, source, compact.voice(REFERENCE)), 7, warm_up=True)
     yield row("`compact` conversion of 5 s", converting, quick)
+    with quiet_transformers(), torch.no_grad():
+        base = transformers.AutoModel.from_pretrained(compact.features.encoder).to(compact.device)
+        plain = seconds(partial(base, source[0][None].to(compact.device)), 3, warm_up=True)
+    yield row("The same, against a plain pass of wav2vec2-base", plain, quick)
 
     if re.search(options.only, "training"):
         training = seconds(training_step(official, whole, bfloat16=False, official=True), 2, warm_up=True)

@@ -4,6 +4,7 @@ Inside it, planes are (B, C, M, T) in channels-last memory, and a mask is (B, 1,
 when nothing is padded.
 """
 
+from functools import cache
 from itertools import pairwise
 
 import torch
@@ -22,6 +23,42 @@ def _masked(plane: Tensor, mask: Tensor | None) -> Tensor:
     return plane if mask is None else plane * mask
 
 
+@cache
+def _mish_table() -> Tensor:
+    return F.mish(torch.arange(2**16).to(torch.uint16).view(torch.bfloat16))
+
+
+def _mish(plane: Tensor) -> Tensor:
+    """On a CPU, looking up each of bfloat16's 65,536 values is four times as fast as computing it."""
+    if plane.requires_grad or not plane.is_cpu or plane.dtype != torch.bfloat16:
+        return F.mish(plane, inplace=not plane.requires_grad)
+    cells = plane.permute(0, 2, 3, 1)
+    found = _mish_table().index_select(0, cells.flatten().view(torch.uint16).int())
+    return found.view(cells.shape).permute(0, 3, 1, 2)
+
+
+def _convolve(conv: nn.Conv2d, plane: Tensor, mask: Tensor | None, constants: Tensor | None) -> Tensor:
+    """Convolve a plane that is followed by (B, K) `constants`, each a channel of one value.
+
+    Those channels act as a single channel of ones would, under a kernel of the item's own.
+    """
+    if constants is None:
+        result: Tensor = conv(_masked(plane, mask))
+        return result
+    items, channels, bins, _ = plane.shape
+    varying, constant = conv.weight.split([channels, constants.shape[1]], 1)
+    own = torch.einsum("okij,bk->boij", constant, constants)[:, :, None]
+    kernels = torch.cat([varying.expand(items, *varying.shape), own], 2).flatten(2)
+    patches = F.unfold(
+        _masked(F.pad(plane, (0, 0, 0, 0, 0, 1), value=1), mask),
+        conv.kernel_size,
+        1,
+        conv.kernel_size[0] // 2,
+    )
+    assert conv.bias is not None
+    return rearrange(torch.baddbmm(conv.bias, patches.mT, kernels.mT), "b (m t) c -> b c m t", m=bins)
+
+
 class Block(nn.Module):
     """Convolution, group norm over the real frames, mish."""
 
@@ -30,8 +67,8 @@ class Block(nn.Module):
         self.conv = nn.Conv2d(inputs, outputs, 3, padding=1)
         self.norm = nn.GroupNorm(_GROUPS, outputs)
 
-    def forward(self, plane: Tensor, mask: Tensor | None) -> Tensor:
-        return F.mish(self.normalise(self.conv(_masked(plane, mask)), mask))
+    def forward(self, plane: Tensor, mask: Tensor | None, constants: Tensor | None = None) -> Tensor:
+        return _mish(self.normalise(_convolve(self.conv, plane, mask, constants), mask))
 
     def normalise(self, plane: Tensor, mask: Tensor | None) -> Tensor:
         if mask is None:
@@ -52,11 +89,14 @@ class Residual(nn.Module):
         super().__init__()
         self.time = nn.Linear(time_width, outputs)
         self.first, self.second = Block(inputs, outputs), Block(outputs, outputs)
-        self.shortcut = nn.Conv2d(inputs, outputs, 1) if inputs != outputs else nn.Identity()
+        self.shortcut = nn.Conv2d(inputs, outputs, 1) if inputs != outputs else None
 
-    def forward(self, plane: Tensor, mask: Tensor | None, time: Tensor) -> Tensor:
-        h = self.first(plane, mask) + self.time(time)[..., None, None]
-        result: Tensor = self.second(h, mask) + self.shortcut(plane)
+    def forward(
+        self, plane: Tensor, mask: Tensor | None, time: Tensor, constants: Tensor | None = None
+    ) -> Tensor:
+        h = self.first(plane, mask, constants).add_(self.time(time)[..., None, None])
+        skip = plane if self.shortcut is None else _convolve(self.shortcut, plane, None, constants)
+        result: Tensor = self.second(h, mask).add_(skip)
         return result
 
 
@@ -70,14 +110,17 @@ class LinearAttention(nn.Module):
         self.gate = nn.Parameter(torch.zeros(1))
 
     def forward(self, plane: Tensor, mask: Tensor | None) -> Tensor:
-        q, k, v = self.qkv(rearrange(plane, "b c m t -> b m t c")).chunk(3, -1)
+        """The value and output layers are applied to the pooled cells, not to each cell."""
+        cells, bins = rearrange(plane, "b c m t -> b (m t) c"), plane.shape[2]
+        query, key, value = self.qkv.weight.chunk(3)
+        logits = key.expand(len(cells), -1, -1) @ cells.mT
         if mask is not None:
-            k = k.masked_fill(~mask.mT, -torch.inf)
-        k = k.flatten(1, 2).softmax(1)
-        q, k, v = (rearrange(x, "b ... (h c) -> b h (...) c", h=_HEADS) for x in (q, k, v))
-        attended = self.out(rearrange(q @ (k.mT @ v), "b h (m t) c -> b m t (h c)", m=plane.shape[2]))
-        result: Tensor = plane + self.gate[0] * rearrange(attended, "b m t c -> b c m t")
-        return result
+            logits = logits.masked_fill(~mask[:, 0].repeat(1, 1, bins), -torch.inf)
+        pooled = (logits.softmax(-1) @ cells).unflatten(1, (_HEADS, -1))
+        context = pooled @ value.unflatten(0, (_HEADS, -1)).mT
+        mix = (context @ (self.gate * self.out.weight).T.unflatten(0, (_HEADS, -1))).flatten(1, 2)
+        attended = torch.baddbmm(self.gate * self.out.bias, F.linear(cells, query), mix).add_(cells)
+        return rearrange(attended, "b (m t) c -> b c m t", m=bins)
 
 
 class Stage(nn.Module):
@@ -90,9 +133,11 @@ class Stage(nn.Module):
         self.attention = LinearAttention(outputs)
         self.resample = resample
 
-    def forward(self, plane: Tensor, mask: Tensor | None, time: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, plane: Tensor, mask: Tensor | None, time: Tensor, constants: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The plane after resampling and before it."""
-        plane = self.attention(self.second(self.first(plane, mask, time), mask, time), mask)
+        plane = self.attention(self.second(self.first(plane, mask, time, constants), mask, time), mask)
         return self.resample(_masked(plane, mask)), plane
 
 
@@ -125,15 +170,13 @@ class UNet(Denoiser):
         embedding = time_embedding(given.t, self.width)
         time = F.mish(self.time(embedding))
         condition = self.condition(torch.cat([embedding, given.style.vector], 1))
-        pair = torch.stack([given.prior.mT, noisy.mT], -1).to(condition.dtype)
-        plane = torch.cat([pair, condition[:, None, None].expand(*pair.shape[:3], -1)], -1)
-        plane = rearrange(plane, "b m t c -> b c m t")
+        plane = torch.stack([given.prior.mT, noisy.mT], 1).to(condition.dtype)
         padded = not given.mask.all()
         masks = [given.mask[:, None, None, ::step] if padded else None for step in (1, 2, 4)]
 
         skips = []
-        for stage, mask in zip(self.down, masks, strict=True):
-            plane, skip = stage(plane, mask, time)
+        for stage, mask, constants in zip(self.down, masks, (condition, None, None), strict=True):
+            plane, skip = stage(plane, mask, time, constants)
             skips.append(skip)
         plane = self.middle_attention(self.middle_first(plane, masks[2], time), masks[2])
         plane = self.middle_second(plane, masks[2], time)

@@ -95,10 +95,10 @@ def test_losses_and_gradients(dddm, monkeypatch):
     monkeypatch.setattr(unet.Block, "normalise", lambda self, plane, m: normalise(self, plane, None))
     monkeypatch.setattr(unet.LinearAttention, "forward", lambda self, plane, m: attend(self, plane, None))
     block = unet.Block.forward
-    monkeypatch.setattr(unet.Block, "forward", lambda self, plane, m: block(self, plane, m) * m)
+    monkeypatch.setattr(unet.Block, "forward", lambda self, plane, m, *rest: block(self, plane, m, *rest) * m)
     residual = unet.Residual.forward
     monkeypatch.setattr(
-        unet.Residual, "forward", lambda self, plane, m, time: residual(self, plane * m, m, time)
+        unet.Residual, "forward", lambda self, plane, m, *rest: residual(self, plane * m, m, *rest)
     )
 
     encoder = dddm.speaker_encoder.encoder
