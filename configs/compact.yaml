@@ -20,7 +20,7 @@ stages:
     model:
       network:
         class_path: HarmonicNoiseVocoder
-        init_args: {width: 192, blocks: 5}
+        init_args: {width: 256, blocks: 8, bands: 80}
       resolutions: [[256, 64, 32], [512, 128, 64], [1024, 256, 128]]
       mel_weight: 1.0
       optimisation: &muon
@@ -34,9 +34,9 @@ stages:
         clip_norm: 2.0
         ema_decay: 0.995
     data:
-      batch_size: 16
-      cropping: {frames: 40, balance_speakers: true}
-    trainer: {max_steps: 4500, val_check_interval: 500}
+      batch_size: 14
+      cropping: {frames: 56, balance_speakers: true}
+    trainer: {max_steps: 11000, val_check_interval: 500}
 
   dddm:
     model:
@@ -52,6 +52,9 @@ stages:
           class_path: ConvDenoiser
           init_args: {width: 128, blocks: 3}
         filter_denoiser: *denoiser
+        calibration:
+          class_path: Calibration
+          init_args: {prior_widths: [96, 256], width: 256}
         preconditioned: true
         steps: 6
         sampler: ml
@@ -59,19 +62,19 @@ stages:
         guidance: 0.7
         pause_db: 8.0
       mixup: 0.15
+      calibrate_every: 4
       optimisation:
         <<: *muon
-        lr: 3.0e-3
         weight_decay: 0.05
-        decay_share: 0.53125
+        decay_share: 0.75
         ema_decay: 0.998
     data:
       batch_size: 16
       cropping:
-        frames: 96
+        frames: 128
         reference_frames: 176
         content: true
         disguise: 0.75
         balance_speakers: true
         pitch_statistics: utterance
-    trainer: {max_steps: 6400, val_check_interval: 500}
+    trainer: {max_steps: 6000, val_check_interval: 500}

@@ -17,7 +17,7 @@ def adapted_parameters(dddm: DDDM) -> dict[str, Tensor]:
     return {name: parameter for name, parameter in dddm.named_parameters() if "_prior." in name}
 
 
-def adapt(dddm: DDDM, speech: Speech, mel: Tensor, style: Style, bfloat16: bool) -> dict[str, Tensor]:
+def adapt(dddm: DDDM, mel: Tensor, speech: Speech, style: Style, bfloat16: bool) -> dict[str, Tensor]:
     """What to add to `dddm`'s parameters so that its priors rebuild the reference better.
 
     Each crop is rebuilt with its own frames hidden from the attention, since at conversion
@@ -25,8 +25,8 @@ def adapt(dddm: DDDM, speech: Speech, mel: Tensor, style: Style, bfloat16: bool)
 
     Args:
         dddm: The base model.
-        speech: The reference as a batch of one.
-        mel: (1, T, M), its log-mel.
+        mel: (1, T, M), the reference's log-mel.
+        speech: The reference.
         style: Its style.
         bfloat16: Whether to compute in it.
     """
@@ -44,7 +44,7 @@ def adapt(dddm: DDDM, speech: Speech, mel: Tensor, style: Style, bfloat16: bool)
         crops = Speech(speech.content[0, frames], crop_codes, speech.contour[0, frames], full_mask(frames))
         elsewhere = style.mask.repeat(CROPS, 1).scatter(1, frames, False)
         with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
-            priors = tuned.priors(crops, style._replace(mask=elsewhere))
+            priors = tuned.priors(crops, style._replace(mask=elsewhere, readout=None))
         optimiser.zero_grad()
         (priors.sum(0) - mel[0, frames]).abs().mean().backward()
         optimiser.step()

@@ -22,7 +22,7 @@ from dddmvc.files import PathLike
 from dddmvc.model import DDDM, Sampling
 from dddmvc.networks.layers import fold_weight_norm
 from dddmvc.networks.priors import Speech
-from dddmvc.networks.speaker import Reference, Style
+from dddmvc.networks.speaker import Style
 from dddmvc.networks.vocoder import Vocoder
 from dddmvc.networks.vqvae import PitchVQVAE
 from dddmvc.source import Source, Wave, check_controls, steered
@@ -88,12 +88,9 @@ class VoiceConverter:
             raise InputError("the voice was adapted to another model; make it again from its reference")
         if not adapt or voice.adaptation:
             return voice
-        mel, style = voice.mel[None].to(self.device), self._prepare(voice)[1]
-        pitch = z_score(voice.contour, moments(voice.contour))
+        style = self._prepare(voice)[1]
         with torch.enable_grad():
-            changes = adaptation.adapt(
-                self.dddm, self._speech(style.content, pitch, voice.contour), mel, style, self.bfloat16
-            )
+            changes = adaptation.adapt(self.dddm, *self._reference(voice), style, self.bfloat16)
         return replace(voice, adaptation=changes, adapted_from=self._checksum)
 
     @torch.no_grad()
@@ -187,9 +184,12 @@ class VoiceConverter:
             dddm = copy.deepcopy(self.dddm) if voice.adaptation else self.dddm
             for name, change in voice.adaptation.items():
                 dddm.get_parameter(name).add_(change.to(self.device))
-            mel, content = (x[None].to(self.device, torch.float32) for x in (voice.mel, voice.content))
-            self._prepared[voice] = dddm, dddm.speaker_encoder(Reference(mel, content, full_mask(mel)))
+            self._prepared[voice] = dddm, dddm.style(*self._reference(voice))
         return self._prepared[voice]
+
+    def _reference(self, voice: Voice) -> tuple[Tensor, Speech]:
+        mel, content = (x[None].to(self.device, torch.float32) for x in (voice.mel, voice.content))
+        return mel, self._speech(content, z_score(voice.contour, moments(voice.contour)), voice.contour)
 
     def _read_voice(self, reference: Audio | list[Audio]) -> Voice:
         references = reference if isinstance(reference, list) else [reference]

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from dddmvc.diffusion import sde
 from dddmvc.diffusion.samplers import SamplerName, sample
 from dddmvc.errors import require_range
+from dddmvc.networks.calibration import Calibration
 from dddmvc.networks.denoisers import Conditions, Denoiser
 from dddmvc.networks.priors import Prior, Speech
 from dddmvc.networks.registry import storable
-from dddmvc.networks.speaker import SpeakerEncoder, Style
+from dddmvc.networks.speaker import Reference, SpeakerEncoder, Style
 
 Fields = TypeVar("Fields", Speech, Style)
 
@@ -55,6 +56,7 @@ class DDDM(nn.Module):
     filter_prior: Content and style to Z_ftr.
     source_denoiser: The source branch's. With None, one branch starts from the priors' sum.
     filter_denoiser: The filter branch's.
+    calibration: Corrects the priors by their error on the reference.
     preconditioned: The denoisers predict a velocity, not the score. They are then trained on
         that velocity's error, which does not reach the priors.
     steps: Default for `Sampling`.
@@ -71,6 +73,7 @@ class DDDM(nn.Module):
         filter_prior: Prior,
         source_denoiser: Denoiser | None,
         filter_denoiser: Denoiser,
+        calibration: Calibration | None = None,
         preconditioned: bool = False,
         steps: int = 6,
         sampler: SamplerName = "ml",
@@ -82,17 +85,31 @@ class DDDM(nn.Module):
         self.speaker_encoder = speaker_encoder
         self.source_prior, self.filter_prior = source_prior, filter_prior
         self.source_denoiser, self.filter_denoiser = source_denoiser, filter_denoiser
-        self.preconditioned = preconditioned
+        self.calibration, self.preconditioned = calibration, preconditioned
         self.sampling = Sampling(steps, sampler, temperature, guidance, pause_db)
 
     @property
     def denoisers(self) -> list[Denoiser]:
         return [denoiser for denoiser in (self.source_denoiser, self.filter_denoiser) if denoiser is not None]
 
+    def style(self, mel: Tensor, reference: Speech, calibrate_every: int = 1) -> Style:
+        """The voices of references, given with their (B, T, M) mels. Training calibrates only some."""
+        style: Style = self.speaker_encoder(Reference(mel, reference.content, reference.mask))
+        if self.calibration is None:
+            return style
+        some = slice(None, None, calibrate_every)
+        priors, hidden = self._estimates(_take(reference, some), _take(style, some))
+        solved = self.calibration.fit(hidden, mel[some] - priors.sum(0), reference.mask[some])
+        readout = solved.new_zeros(len(mel), *solved.shape[1:])
+        readout[some] = solved
+        return style._replace(readout=readout)
+
     def priors(self, speech: Speech, style: Style) -> Tensor:
         """Z_src and Z_ftr, as (2, B, T, M)."""
-        priors = torch.stack([self.source_prior(speech, style), self.filter_prior(speech, style)])
-        return priors.float() * speech.mask[..., None]
+        priors, hidden = self._estimates(speech, style)
+        if self.calibration is not None and style.readout is not None:
+            priors = priors + self.calibration(hidden, style.readout)
+        return priors * speech.mask[..., None]
 
     def convert(
         self,
@@ -154,9 +171,14 @@ class DDDM(nn.Module):
             error = error / sde.gamma(t)[:, None, None]
         return {"diffusion": error.square().mean(-1), "prior": (mel - priors.sum(0)).abs().mean(-1)}
 
+    def _estimates(self, speech: Speech, style: Style) -> tuple[Tensor, list[Tensor]]:
+        source, filter_ = self.source_prior(speech, style), self.filter_prior(speech, style)
+        return torch.stack([source.mel, filter_.mel]).float(), [source.hidden, filter_.hidden]
+
     def _branches(self, priors: Tensor) -> Tensor:
         return priors.sum(0, keepdim=True) if self.source_denoiser is None else priors
 
 
-def _take(fields: Fields, items: Tensor) -> Fields:
-    return type(fields)(*(field[items] for field in fields))
+def _take(fields: Fields, items: Tensor | slice) -> Fields:
+    taken: list[Any] = [None if field is None else field[items] for field in fields]
+    return type(fields)(*taken)

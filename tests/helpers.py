@@ -83,7 +83,9 @@ def tiny_arguments(folder, encoder, corpus):
                 "trainer": steps,
                 "data": {"batch_size": 4, "cropping": {"frames": 40, "reference_frames": 40}},
                 "model": {
+                    "calibrate_every": 2,
                     "network": {
+                        "calibration": {"init_args": {"prior_widths": [16, 16], "width": 16}},
                         "speaker_encoder": {"width": 16},
                         "source_prior": {"init_args": small},
                         "filter_prior": {
@@ -91,7 +93,7 @@ def tiny_arguments(folder, encoder, corpus):
                         },
                         "source_denoiser": denoiser,
                         "filter_denoiser": denoiser,
-                    }
+                    },
                 },
             },
         },

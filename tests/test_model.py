@@ -1,12 +1,16 @@
+import copy
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.baseline import slow_down
 from dddmvc import networks
 from dddmvc.audio.frames import frame_mask, full_mask
 from dddmvc.features.mel import power_spectrum
 from dddmvc.model import DDDM
+from dddmvc.networks import unet
 from dddmvc.networks.harmonic import pulse_train
 from dddmvc.networks.priors import Speech
 from dddmvc.networks.speaker import Reference, reverse
@@ -33,7 +37,8 @@ def small(preset):
         return DDDM(speaker, *priors, networks.UNet(**size), networks.UNet(**size))
     priors = networks.ConvSourcePrior(**size), networks.ConvFilterPrior(12, **size)
     source = networks.ConvDenoiser(**size) if preset == "compact" else None
-    return DDDM(speaker, *priors, source, networks.ConvDenoiser(**size), preconditioned=True)
+    calibration = networks.Calibration((16, 16), 24)
+    return DDDM(speaker, *priors, source, networks.ConvDenoiser(**size), calibration, preconditioned=True)
 
 
 def random_batch(lengths, frames=24):
@@ -43,21 +48,60 @@ def random_batch(lengths, frames=24):
     return speech, Reference(torch.randn(items, frames, 80), torch.randn(items, frames, 12), mask)
 
 
+def style_of(dddm, speech, reference):
+    return dddm.style(reference.mel, speech._replace(content=reference.content))
+
+
 @pytest.mark.parametrize("preset", ["compact", "paper", "one denoiser"])
 @pytest.mark.parametrize("length", [4, 16])
 def test_an_item_gives_the_same_alone_and_in_a_padded_batch(preset, length):
     dddm, (speech, reference) = shaken(small(preset)), random_batch([length, 24])
     mel, noise, t = torch.randn(2, 24, 80), torch.randn(2, 24, 80), torch.tensor([0.3, 0.7])
-    together = dddm.errors(mel, speech, dddm.speaker_encoder(reference), torch.arange(2), t, noise)
+    together = dddm.errors(mel, speech, style_of(dddm, speech, reference), torch.arange(2), t, noise)
 
     def cut(tensor):
         return tensor[:1, : length * tensor.shape[1] // 24]
 
-    style = dddm.speaker_encoder(Reference(*map(cut, reference)))
+    style = style_of(dddm, Speech(*map(cut, speech)), Reference(*map(cut, reference)))
     alone = dddm.errors(cut(mel), Speech(*map(cut, speech)), style, torch.arange(1), t[:1], cut(noise))
     torch.testing.assert_close(
         {name: cut(error) for name, error in together.items()}, alone, rtol=1e-4, atol=1e-5
     )
+
+
+def test_the_benchmarks_baseline_computes_the_same_score():
+    dddm, (speech, reference) = shaken(small("paper")), random_batch([24, 24])
+    slow, style = copy.deepcopy(dddm), style_of(dddm, speech, reference)
+    slow_down(slow)
+    priors, states, t = dddm.priors(speech, style), torch.randn(2, 2, 24, 80), torch.rand(2)
+    ours, theirs = (model.score(priors, style, speech.mask)(states, t) for model in (dddm, slow))
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+def test_mish_looked_up_is_mish_computed():
+    plane = (8 * torch.randn(2, 16, 8, 12)).bfloat16()
+    for laid_out in (plane, plane.to(memory_format=torch.channels_last)):
+        assert torch.equal(unet._mish(laid_out), torch.nn.functional.mish(plane))
+
+
+def test_calibration_recovers_a_voices_own_output_layer():
+    calibration = networks.Calibration((8, 16), 24).eval()
+    seen, unseen = ([torch.randn(1, frames, width) for width in (8, 16)] for frames in (20_000, 50))
+    planted = torch.randn(1, 24, 80)
+    error = calibration(seen, planted).sum(0) + 0.1 * torch.randn(1, 20_000, 80)
+    wanted, found = (
+        calibration(unseen, r) for r in (planted, calibration.fit(seen, error, full_mask(error)))
+    )
+    assert (found - wanted).norm() < 0.1 * wanted.norm()
+
+
+def test_items_that_training_does_not_calibrate_keep_their_plain_priors():
+    dddm, (speech, reference) = shaken(small("compact")), random_batch([24, 16, 20])
+    every, some = (dddm.style(reference.mel, speech, n) for n in (1, 2))
+    calibrated, mixed, plain = (dddm.priors(speech, s) for s in (every, some, every._replace(readout=None)))
+    torch.testing.assert_close(mixed[:, ::2], calibrated[:, ::2])
+    torch.testing.assert_close(mixed[:, 1], plain[:, 1])
+    assert (calibrated - plain)[:, 1].abs().max() > 0.01
 
 
 def test_pitch_codes_do_not_hear_padding():
@@ -91,7 +135,7 @@ def test_fusions_weigh_the_two_directions():
 @pytest.mark.parametrize("preset", ["compact", "paper"])
 def test_alpha_beta_and_the_attention_get_gradients(preset):
     dddm, (speech, reference) = shaken(small(preset)), random_batch([24, 16])
-    style = dddm.speaker_encoder(reference)
+    style = style_of(dddm, speech, reference)
     errors = dddm.errors(
         reference.mel, speech, style, torch.tensor([1, 1]), torch.rand(2), torch.randn(2, 24, 80)
     )
@@ -103,7 +147,7 @@ def test_alpha_beta_and_the_attention_get_gradients(preset):
 
 def test_mixup_changes_the_diffusion_loss_alone():
     dddm, (speech, reference) = shaken(small("compact")), random_batch([24, 24])
-    given_ = reference.mel, speech, dddm.speaker_encoder(reference)
+    given_ = reference.mel, speech, style_of(dddm, speech, reference)
     drawn = torch.rand(2), torch.randn(2, 24, 80)
     own, mixed = (dddm.errors(*given_, torch.tensor(partners), *drawn) for partners in ([0, 1], [1, 1]))
     torch.testing.assert_close(own["prior"], mixed["prior"])

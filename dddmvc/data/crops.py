@@ -21,7 +21,7 @@ from dddmvc.features.pitch import with_hz, z_score
 
 Batch = dict[str, Tensor]
 """`number`, `mask`, `wave`, `mel`, `contour` and `pitch` (z-scored); `content` if it is cached;
-and `reference_mel`, `reference_content` and `reference_mask` if references are cut."""
+and, if references are cut, the same but `number` and `wave` under names that start `reference_`."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,9 @@ class Cropping:
     pitch_statistics: Literal["speaker", "utterance"] = "speaker"
 
     def __post_init__(self) -> None:
-        if self.frames <= 0 or self.frames % FRAMES_PER_CODE:
-            raise InputError(f"cropping.frames is {self.frames}, not a multiple of {FRAMES_PER_CODE}")
+        for name, least in (("frames", FRAMES_PER_CODE), ("reference_frames", 0)):
+            if (frames := getattr(self, name)) < least or frames % FRAMES_PER_CODE:
+                raise InputError(f"cropping.{name} is {frames}, not a multiple of {FRAMES_PER_CODE}")
 
     def content_streams(self) -> list[str]:
         """Those that a crop's content is drawn from."""
@@ -108,31 +109,35 @@ class Crops(Dataset[Batch]):
         start = int(rng.integers((utterance.frames - frames) * PITCH_PER_FRAME + 1))
         crop = _Span(utterance, start - start % PITCH_PER_FRAME if self.content_streams else start, frames)
 
-        contour = self._read(crop, PITCH).view(frames, PITCH_PER_FRAME, 2)
-        pooled = (
-            self.speaker_moments[utterance.speaker]
-            if how.pitch_statistics == "speaker"
-            else utterance.pitch_moments
-        )
-        example = {"wave": self._read(crop, WAVE), "contour": contour, "pitch": z_score(contour, pooled)}
+        example = {"wave": self._read(crop, WAVE), **self._pitch(crop)}
         if self.content_streams:
-            example["content"] = self._read(
-                crop, self.content_streams[rng.integers(len(self.content_streams))]
-            )
-        spans = [crop, self._reference(crop, rng)] if how.reference_frames else [crop]
-        powers = [self._power(span) for span in spans]
+            stream = self.content_streams[rng.integers(len(self.content_streams))]
+            example["content"] = self._read(crop, stream)
+        cuts, powers = [example], [self._power(crop)]
+        if how.reference_frames:
+            reference = self._reference(crop, rng)
+            cuts.append({"content": self._read(reference, CONTENT), **self._pitch(reference)})
+            powers.append(self._power(reference))
         if rng.random() < how.disguise:
             disguise = Disguise.draw(rng)
             disguised = [disguise(power) for power in powers]
             level = (powers[-1].sum() + 1e-6) / (disguised[-1].sum() + 1e-6)
             powers = [power * level for power in disguised]
-            example["contour"] = with_hz(contour, contour[..., 0] * disguise.ratio)
+            for cut in cuts:
+                cut["contour"] = with_hz(cut["contour"], cut["contour"][..., 0] * disguise.ratio)
+        for cut, power in zip(cuts, powers, strict=True):
+            cut["mel"] = power_to_mel(power)
 
-        example = _padded(example | {"mel": power_to_mel(powers[0])}, how.frames)
+        example = _padded(example, how.frames)
         if how.reference_frames:
-            reference = {"mel": power_to_mel(powers[1]), "content": self._read(spans[1], CONTENT)}
-            example |= {f"reference_{k}": v for k, v in _padded(reference, how.reference_frames).items()}
+            example |= {f"reference_{k}": v for k, v in _padded(cuts[1], how.reference_frames).items()}
         return example | {"wave": example["wave"].flatten(), "number": torch.tensor(number)}
+
+    def _pitch(self, span: _Span) -> Batch:
+        contour, utterance = self._read(span, PITCH).view(span.frames, PITCH_PER_FRAME, 2), span.utterance
+        by_speaker = self.cropping.pitch_statistics == "speaker"
+        pooled = self.speaker_moments[utterance.speaker] if by_speaker else utterance.pitch_moments
+        return {"contour": contour, "pitch": z_score(contour, pooled)}
 
     def _epoch_order(self, epoch: int) -> NDArray[np.int64]:
         rng, count = np.random.default_rng([self.seed, 0, epoch]), len(self.utterances)

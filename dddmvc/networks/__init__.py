@@ -1,5 +1,6 @@
 """Plain `nn.Module`s. Importing the package registers every class a saved model may name."""
 
+from dddmvc.networks.calibration import Calibration
 from dddmvc.networks.denoisers import ConvDenoiser
 from dddmvc.networks.discriminator import MultiScaleSTFTDiscriminator
 from dddmvc.networks.harmonic import HarmonicNoiseVocoder
@@ -10,6 +11,7 @@ from dddmvc.networks.unet import UNet
 from dddmvc.networks.vqvae import PitchVQVAE
 
 __all__ = [
+    "Calibration",
     "ConvDenoiser",
     "ConvFilterPrior",
     "ConvSourcePrior",

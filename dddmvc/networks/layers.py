@@ -43,11 +43,11 @@ class FrameConv(nn.Conv1d):
         super().__init__(inputs, outputs, kernel, padding=kernel // 2, groups=groups)
 
     def forward(self, frames: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
-        # As a channels-last image, so that the frames need no transposed copy.
-        image = (frames * mask[..., None])[:, None].permute(0, 3, 1, 2)
-        padding = (0, self.kernel_size[0] // 2)
-        image = F.conv2d(image, self.weight[:, :, None], self.bias, padding=padding, groups=self.groups)
-        return image.permute(0, 2, 3, 1)[:, 0]
+        # As one column of a channels-last image: no transposed copy, and a faster gradient than a row.
+        image = (frames * mask[..., None])[:, :, None].permute(0, 3, 1, 2)
+        padding = (self.kernel_size[0] // 2, 0)
+        image = F.conv2d(image, self.weight[..., None], self.bias, padding=padding, groups=self.groups)
+        return image.permute(0, 2, 3, 1)[:, :, 0]
 
 
 class Attention(nn.Module):

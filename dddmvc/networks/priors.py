@@ -1,6 +1,6 @@
 """The source prior Z_src, made from pitch, and the filter prior Z_ftr, made from content.
 
-Each gives (B, T, M). Their sum is the first estimate of the log-mel.
+Their sum is the first estimate of the log-mel.
 """
 
 from typing import NamedTuple
@@ -31,10 +31,17 @@ class Speech(NamedTuple):
         return self.codes.repeat_interleave(FRAMES_PER_CODE, 1)
 
 
+class Estimate(NamedTuple):
+    """A prior (B, T, M), and the hidden frames (B, T, C) that its last layer reads."""
+
+    mel: Tensor
+    hidden: Tensor
+
+
 class Prior(nn.Module):
     needs_pitch = False
 
-    def forward(self, speech: Speech, style: Style) -> Tensor:
+    def forward(self, speech: Speech, style: Style) -> Estimate:
         raise NotImplementedError
 
 
@@ -47,9 +54,8 @@ class WaveNetSourcePrior(Prior):
         self.embed = nn.Embedding(codes, width)
         self.wavenet = WaveNet(width, layers, style_width)
 
-    def forward(self, speech: Speech, style: Style) -> Tensor:
-        prior: Tensor = self.wavenet(self.embed(speech.frame_codes()), style.vector, speech.mask)
-        return prior
+    def forward(self, speech: Speech, style: Style) -> Estimate:
+        return Estimate(*self.wavenet(self.embed(speech.frame_codes()), style.vector, speech.mask))
 
 
 @storable
@@ -63,9 +69,8 @@ class WaveNetFilterPrior(Prior):
         self.embed = nn.Linear(content_width, width)
         self.wavenet = WaveNet(width, layers, style_width)
 
-    def forward(self, speech: Speech, style: Style) -> Tensor:
-        prior: Tensor = self.wavenet(self.embed(speech.content).relu(), style.vector, speech.mask)
-        return prior
+    def forward(self, speech: Speech, style: Style) -> Estimate:
+        return Estimate(*self.wavenet(self.embed(speech.content).relu(), style.vector, speech.mask))
 
 
 @storable
@@ -83,12 +88,12 @@ class ConvSourcePrior(Prior):
         self.blocks = ConvNeXt(width, blocks, style_width)
         self.out = zeroed(nn.Linear(width, 2 * N_MELS))
 
-    def forward(self, speech: Speech, style: Style) -> Tensor:
+    def forward(self, speech: Speech, style: Style) -> Estimate:
         cues = self.cues(speech.contour, speech.mask)
         h = self.embed_cues(cues)
         h = self.blocks(h + self.embed_codes(speech.frame_codes()).to(h.dtype), speech.mask, style.vector)
         offset, depth = self.out(h).float().chunk(2, -1)
-        return torch.addcmul(offset, 1 + depth, cues[..., :N_MELS])
+        return Estimate(torch.addcmul(offset, 1 + depth, cues[..., :N_MELS]), h)
 
 
 @storable
@@ -109,11 +114,10 @@ class ConvFilterPrior(Prior):
         self.blocks = ConvNeXt(width, blocks, style_width, attend_before)
         self.out = zeroed(nn.Linear(width, N_MELS))
 
-    def forward(self, speech: Speech, style: Style) -> Tensor:
+    def forward(self, speech: Speech, style: Style) -> Estimate:
         memory = self._embed(style.content) + self.embed_memory(style.frames)
         h = self.blocks(self._embed(speech.content), speech.mask, style.vector, memory, style.mask)
-        prior: Tensor = style.mean_mel[:, None] + MEL_SPREAD * self.out(h).float()
-        return prior
+        return Estimate(style.mean_mel[:, None] + MEL_SPREAD * self.out(h).float(), h)
 
     def _embed(self, content: Tensor) -> Tensor:
         embedded: Tensor = self.embed_content(F.layer_norm(content, content.shape[-1:]))

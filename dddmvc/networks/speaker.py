@@ -31,6 +31,7 @@ class Style(NamedTuple):
         frames: (B, T, C + M), the frames that S pools, beside the reference's centred mel.
         content: (B, T, D), the reference's content.
         mask: (B, T).
+        readout: (B, K, M), the calibration's solution, if the model has one.
     """
 
     vector: Tensor
@@ -38,6 +39,7 @@ class Style(NamedTuple):
     frames: Tensor
     content: Tensor
     mask: Tensor
+    readout: Tensor | None = None
 
 
 def reverse(frames: Tensor, mask: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from dddmvc.networks.layers import FrameConv
 
 
 class WaveNet(nn.Module):
-    """Gated convolutions without dilation, conditioned on the style: (B, T, C) -> (B, T, M)."""
+    """Gated convolutions without dilation, conditioned on the style."""
 
     def __init__(self, width: int, layers: int, style_width: int) -> None:
         super().__init__()
@@ -20,7 +20,8 @@ class WaveNet(nn.Module):
         self.mixes = nn.ModuleList(weight_norm(nn.Linear(width, size)) for size in outputs)
         self.out = nn.Linear(width, N_MELS)
 
-    def forward(self, frames: Tensor, style: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, frames: Tensor, style: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, T, C) -> (B, T, M), and the (B, T, C) that it is read from."""
         h, width = self.pre(frames), frames.shape[-1]
         skips = torch.zeros_like(h)
         conditions = self.condition(style)[:, None].chunk(len(self.gates), -1)
@@ -28,5 +29,4 @@ class WaveNet(nn.Module):
             a, b = (gate(h, mask) + condition).chunk(2, -1)
             mixed = mix(a.tanh() * b.sigmoid())
             h, skips = h + mixed[..., :width], skips + mixed[..., -width:]
-        mel: Tensor = self.out(skips)
-        return mel
+        return self.out(skips), skips

@@ -36,6 +36,7 @@ _FREE_TO_CHANGE = {
     "guidance",
     "pause_db",
     "postfilter",
+    "trust",
 }
 _ADVICE_THAT_DOES_NOT_APPLY = (
     "does not have many workers",

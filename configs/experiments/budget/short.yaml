@@ -3,6 +3,7 @@ stages:
   dddm:
     model:
       network:
+        calibration: null
         filter_prior:
           init_args: {width: 128, blocks: 4}
         source_denoiser: &denoiser
