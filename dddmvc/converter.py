@@ -151,7 +151,9 @@ class VoiceConverter:
             speech = self._speech(self.encoder(wave), pitch[frames], contour[frames])
             return self._mel(speech, log_mel(wave), voices, how, generator)
 
-        return audio.render(audio.map(convert_chunk, progress), contour, self.vocoder, generator, speed)
+        converted = audio.map(convert_chunk, progress)
+        del audio
+        return converted.render(contour, self.vocoder, generator, speed)
 
     def _mel(
         self,

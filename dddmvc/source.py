@@ -65,7 +65,7 @@ class Source:
             power,
         )
 
-    def map(self, convert: Callable[[Tensor, slice], Tensor], progress: bool) -> Tensor:
+    def map(self, convert: Callable[[Tensor, slice], Tensor], progress: bool) -> "Converted":
         """Join what `convert(wave, frames)` makes of each overlapping chunk, (frames, C) each."""
         frames, done, result = len(self.contour), 0, torch.empty(0)
         shown = progress and frames > CHUNK
@@ -79,18 +79,26 @@ class Source:
                 result[done : done + len(part)] = part
                 done += len(part)
                 bar.update(done // FRAME_RATE - bar.n)
-        return result
+        return Converted(result, self.samples, self.power)
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A source's new (T, C) frames, with its length and power. Its wave can now be freed."""
+
+    frames: Tensor
+    samples: int
+    power: Tensor
 
     def render(
         self,
-        frames: Tensor,
         contour: Tensor,
         vocoder: Vocoder,
         generator: torch.Generator,
         speed: float = 1.0,
     ) -> Wave:
         """Voice the frames at the source's loudness, for exactly its duration over `speed`."""
-        power = self.power
+        frames, power = self.frames, self.power
         if speed != 1:
             frames, power = _stretched(frames, speed), _stretched(power[:, None], speed)[:, 0]
             contour = _stretched(contour.flatten(0, 1), speed, 4 * len(frames)).reshape(-1, 4, 2)

@@ -71,11 +71,10 @@ class FittedConverter:
         space = self.space
         check_controls(pitch_shift, keep_pitch, speed, space.vocoder.needs_pitch)
         audio = Source.read(source, space.features.pitch_tracker if space.vocoder.needs_pitch else None)
-        frames = audio.map(lambda wave, _: self.frame_map(space.encoder(wave[None])[0]).half(), progress)
+        converted = audio.map(lambda wave, _: self.frame_map(space.encoder(wave[None])[0]).half(), progress)
         contour = steered(audio.contour, self.pitch, pitch_shift, keep_pitch)
-        wave = audio.render(
-            frames, contour, space.vocoder, torch.Generator().manual_seed(seed % 2**64), speed
-        )
+        del audio
+        wave = converted.render(contour, space.vocoder, torch.Generator().manual_seed(seed % 2**64), speed)
         if loudness is not None and wave.any() and len(wave) > SAMPLE_RATE / 2:
             measured = float(lufs(torch.from_numpy(wave)[None], SAMPLE_RATE).nan_to_num(loudness))
             wave *= min(10 ** ((loudness - measured) / 20), PEAK / abs(wave).max())

@@ -33,4 +33,4 @@ class Disguise:
         """(T, bins) -> (T, bins). Above the resolved harmonics the warp eases off to keep 8 kHz."""
         top = _BINS - 1
         origin = np.interp(np.arange(_BINS), [0, _KNEE * top * self.ratio, top], [0, _KNEE * top, top])
-        return power[:, origin.round().astype(int)] * self.gains
+        return power.gather(1, torch.from_numpy(origin.round()).long().expand_as(power)) * self.gains

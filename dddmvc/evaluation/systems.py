@@ -72,9 +72,8 @@ class CopySynthesis:
         @torch.no_grad()
         def copy(path: Path) -> Wave:
             source = Source.read(path, self.converter.features.pitch_tracker)
-            return source.render(
-                log_mel(source.wave), source.contour, self.converter.vocoder, torch.Generator()
-            )
+            mel = source.map(lambda wave, _: log_mel(wave), progress=False)
+            return mel.render(source.contour, self.converter.vocoder, torch.Generator())
 
         return copy
 
