@@ -22,6 +22,7 @@ from dddmvc.devices import Precision
 from dddmvc.features.content import quiet_transformers
 from dddmvc.features.mel import log_mel
 from dddmvc.features.settings import Features
+from dddmvc.model import DDDM
 from dddmvc.networks import HiFiGAN, PitchVQVAE
 from dddmvc.networks.priors import Speech
 from dddmvc.networks.speaker import Reference
@@ -92,6 +93,7 @@ def run(options: Namespace) -> Iterator[list[str]]:
     ours = {"float32": paper("float32"), "bfloat16": paper("bfloat16")}
     official, voice = paper("float32"), ours["bfloat16"].voice(REFERENCE)
     vars(official)["encoder"] = whole.to(official.device)
+    official.dddm = model.dddm.frozen(DDDM).to(official.device)
     slow_down(official.dddm)
     for converter in (official, *ours.values()):
         converter.convert(source, voice, steps=1)

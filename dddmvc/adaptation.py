@@ -17,6 +17,11 @@ def adapted_parameters(dddm: DDDM) -> dict[str, Tensor]:
     return {name: parameter for name, parameter in dddm.named_parameters() if "_prior." in name}
 
 
+def adaptable(dddm: DDDM) -> DDDM:
+    """A copy that shares the denoisers, which are most of the weights and are not adapted."""
+    return copy.deepcopy(dddm, {id(denoiser): denoiser for denoiser in dddm.denoisers})
+
+
 def adapt(dddm: DDDM, mel: Tensor, speech: Speech, style: Style, bfloat16: bool) -> dict[str, Tensor]:
     """What to add to `dddm`'s parameters so that its priors rebuild the reference better.
 
@@ -30,7 +35,7 @@ def adapt(dddm: DDDM, mel: Tensor, speech: Speech, style: Style, bfloat16: bool)
         style: Its style.
         bfloat16: Whether to compute in it.
     """
-    tuned = copy.deepcopy(dddm)
+    tuned = adaptable(dddm)
     named = {name: p.requires_grad_() for name, p in adapted_parameters(tuned).items()}
     optimiser = torch.optim.Adam(named.values(), RATE, (0.8, 0.99), fused=True)
     codes, device = speech.codes.shape[1], mel.device

@@ -1,6 +1,5 @@
 """`VoiceConverter`: speech in, the same speech in another voice out."""
 
-import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -50,9 +49,8 @@ class VoiceConverter:
         self.vqvae = model.pitch.frozen(PitchVQVAE).to(self.device)
         self.dddm = model.dddm.frozen(DDDM).to(self.device)
         self.vocoder = fold_weight_norm(model.vocoder.frozen(Vocoder)).to(self.device)
-        if self.bfloat16:
-            for denoiser in self.dddm.denoisers:
-                denoiser.bfloat16()  # Once, where autocast would do it at every step.
+        for denoiser in self.dddm.denoisers:
+            denoiser.specialise(self.bfloat16)
         self._prepared: WeakKeyDictionary[Voice, tuple[DDDM, Style]] = WeakKeyDictionary()
 
     @classmethod
@@ -183,7 +181,7 @@ class VoiceConverter:
     def _prepare(self, voice: Voice) -> tuple[DDDM, Style]:
         """The network that speaks a voice, and the voice's style."""
         if voice not in self._prepared:
-            dddm = copy.deepcopy(self.dddm) if voice.adaptation else self.dddm
+            dddm = adaptation.adaptable(self.dddm) if voice.adaptation else self.dddm
             for name, change in voice.adaptation.items():
                 dddm.get_parameter(name).add_(change.to(self.device))
             self._prepared[voice] = dddm, dddm.style(*self._reference(voice))

@@ -14,6 +14,7 @@ from dddmvc.networks import unet
 from dddmvc.networks.harmonic import pulse_train
 from dddmvc.networks.priors import Speech
 from dddmvc.networks.speaker import Reference, reverse
+from dddmvc.networks.winograd import WinogradConv
 
 FUSIONS = ["forward", "reversed", "fixed", "learned", "cross_attention"]
 
@@ -76,6 +77,18 @@ def test_the_benchmarks_baseline_computes_the_same_score():
     priors, states, t = dddm.priors(speech, style), torch.randn(2, 2, 24, 80), torch.rand(2)
     ours, theirs = (model.score(priors, style, speech.mask)(states, t) for model in (dddm, slow))
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+@given(st.tuples(st.integers(1, 2), st.integers(1, 5), st.integers(1, 13), st.integers(1, 13)))
+def test_winograd_convolves_a_plane_of_any_size(shape):
+    torch.manual_seed(0)
+    conv, plane = torch.nn.Conv2d(shape[1], 3, 3, padding=1), torch.randn(shape)
+    torch.testing.assert_close(WinogradConv(conv)(plane), conv(plane))
+
+
+def test_mish_by_one_exponential_is_mish_even_where_that_overflows():
+    plane = torch.linspace(-12, 12, 1000).sinh().view(1, 10, 10, 10)
+    torch.testing.assert_close(unet._mish(plane.clone()), torch.nn.functional.mish(plane))
 
 
 def test_mish_looked_up_is_mish_computed():

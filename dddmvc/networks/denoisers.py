@@ -37,6 +37,11 @@ class Denoiser(nn.Module):
     def forward(self, noisy: Tensor, given: Conditions) -> Tensor:
         raise NotImplementedError
 
+    def specialise(self, bfloat16: bool) -> None:
+        """Get ready to convert on the present device. It can no longer be trained or saved."""
+        if bfloat16:
+            self.bfloat16()  # Once, where autocast would do it at every step.
+
 
 @storable
 class ConvDenoiser(Denoiser):

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from dddmvc.networks.denoisers import Conditions, Denoiser
 from dddmvc.networks.layers import time_embedding
 from dddmvc.networks.registry import storable
+from dddmvc.networks.winograd import WinogradConv
 
 _GROUPS, _HEADS, _HEAD_WIDTH = 8, 4, 32
 
@@ -29,9 +30,11 @@ def _mish_table() -> Tensor:
 
 
 def _mish(plane: Tensor) -> Tensor:
-    """On a CPU, looking up each of bfloat16's 65,536 values is four times as fast as computing it."""
-    if plane.requires_grad or not plane.is_cpu or plane.dtype != torch.bfloat16:
+    """PyTorch's CPU kernel is several times slower than one exponential, or a table of all bfloat16s."""
+    if plane.requires_grad or not plane.is_cpu:
         return F.mish(plane, inplace=not plane.requires_grad)
+    if plane.dtype != torch.bfloat16:
+        return plane.addcdiv_(plane, plane.exp().add_(1).square_().add_(1), value=-2)
     cells = plane.permute(0, 2, 3, 1)
     found = _mish_table().index_select(0, cells.flatten().view(torch.uint16).int())
     return found.view(cells.shape).permute(0, 3, 1, 2)
@@ -165,6 +168,14 @@ class UNet(Denoiser):
         self.last = Block(width, width)
         self.out = nn.Conv2d(width, 1, 1)
         self.to(memory_format=torch.channels_last)
+
+    def specialise(self, bfloat16: bool) -> None:
+        super().specialise(bfloat16)
+        if self.out.weight.is_cpu and not bfloat16:
+            _reads_constants, *blocks = (layer for layer in self.modules() if isinstance(layer, Block))
+            for block in blocks:
+                if isinstance(block.conv, nn.Conv2d):
+                    block.add_module("conv", WinogradConv(block.conv))
 
     def forward(self, noisy: Tensor, given: Conditions) -> Tensor:
         embedding = time_embedding(given.t, self.width)

@@ -73,6 +73,14 @@ def test_samplers(dddm, conversion, sampler):
     assert_matches(sample(real, priors, mel, replayed(g), 6, sampler).mT, g[f"mel_{sampler}"])
 
 
+def test_denoisers_specialised_for_the_cpu_sample_the_same(dddm, conversion):
+    g, mel, style, mask, priors = conversion
+    dddm = copy.deepcopy(dddm)
+    for denoiser in dddm.denoisers:
+        denoiser.specialise(bfloat16=False)
+    assert_matches(sample(dddm.score(priors, style, mask), priors, mel, replayed(g), 6, "ml").mT, g["mel_ml"])
+
+
 def test_unpadded_items_of_a_padded_batch(dddm):
     g = golden("dddm_training")
     mask = frame_mask(g["lengths"], 32)
