@@ -123,6 +123,16 @@ def test_fine_tuning_starts_from_the_saved_weights(tiny, trained, tmp_path):
         )
 
 
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_fine_tuning_in_float32_keeps_the_models_precision(tiny, trained, tmp_path, bfloat16):
+    base = Model.load(trained)
+    base.dddm.bfloat16 = bfloat16
+    base.save(tmp_path / "base")
+    short = "--trainer.max_steps=1", "--trainer.precision=32-true"
+    dddmvc("train", *tiny, "--output", tmp_path / "run", "--init", tmp_path / "base", *short)
+    assert Model.load(tmp_path / "run").dddm.bfloat16 == bfloat16
+
+
 def test_one_speaker_is_enough_to_train(tiny, corpus, tmp_path):
     shutil.copytree(corpus / "speaker1", tmp_path / "speech" / "me")
     dddmvc(

@@ -40,6 +40,7 @@ class Training(LightningModule, Generic[Network]):
         self.network, self.optimisation = network, optimisation
         self.averaged = copy.deepcopy(network).requires_grad_(False).eval()
         self.inherited_speakers: list[str] = []
+        self.inherited_bfloat16 = False
         self._generator = torch.Generator()
         self._bad_steps = 0
 
@@ -63,14 +64,15 @@ class Training(LightningModule, Generic[Network]):
     def part(self) -> Part:
         """The averaged weights, ready to save."""
         speakers = sorted({*self.data.training.by_speaker, *self.inherited_speakers})
-        return Part(self.kind, self.averaged, self.data.features, speakers, bfloat16=self.in_bfloat16)
+        bfloat16 = self.in_bfloat16 or self.inherited_bfloat16
+        return Part(self.kind, self.averaged, self.data.features, speakers, bfloat16=bfloat16)
 
     def start_from(self, part: Part) -> None:
         """Take a saved part's weights, to fine-tune them."""
         tensors = self.initial_tensors(part)
         for network in (self.network, self.averaged):
             load_tensors(network, tensors)
-        self.inherited_speakers = part.speakers
+        self.inherited_speakers, self.inherited_bfloat16 = part.speakers, part.bfloat16
 
     def initial_tensors(self, part: Part) -> Mapping[str, Tensor]:
         return part.network.state_dict()

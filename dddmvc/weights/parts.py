@@ -48,7 +48,7 @@ class Part:
         speakers: Those it was trained on.
         frames: What a vocoder reads.
         codebook: The checksum of the pitch codebook whose codes a DDDM reads.
-        bfloat16: Whether it was trained in bfloat16, and so is known to work in it.
+        bfloat16: Whether any of its training was in bfloat16, which is taken to show that it works in it.
     """
 
     kind: str
