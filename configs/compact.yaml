@@ -20,7 +20,7 @@ stages:
     model:
       network:
         class_path: HarmonicNoiseVocoder
-        init_args: {width: 256, blocks: 8, bands: 80}
+        init_args: {width: 192, blocks: 5}
       resolutions: [[256, 64, 32], [512, 128, 64], [1024, 256, 128]]
       mel_weight: 1.0
       optimisation: &muon
