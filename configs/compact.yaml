@@ -54,7 +54,7 @@ stages:
         filter_denoiser: *denoiser
         calibration:
           class_path: Calibration
-          init_args: {prior_widths: [96, 256], width: 256}
+          init_args: {prior_widths: [96, 256], width: 256, trust: 4.0}
         preconditioned: true
         steps: 6
         sampler: ml
