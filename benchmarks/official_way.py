@@ -18,7 +18,7 @@ from benchmarks.baseline import WholeEncoder, slow_down
 from benchmarks.common import REFERENCE, seconds, speech
 from dddmvc.audio.frames import SAMPLE_RATE, full_mask
 from dddmvc.converter import VoiceConverter
-from dddmvc.devices import Precision
+from dddmvc.devices import Precision, native_bfloat16
 from dddmvc.features.content import quiet_transformers
 from dddmvc.features.mel import log_mel
 from dddmvc.features.settings import Features
@@ -90,8 +90,10 @@ def run(options: Namespace) -> Iterator[list[str]]:
     def paper(precision: Precision) -> VoiceConverter:
         return VoiceConverter.from_pretrained(options.scratch / "paper", options.device, precision)
 
-    ours = {"float32": paper("float32"), "bfloat16": paper("bfloat16")}
-    official, voice = paper("float32"), ours["bfloat16"].voice(REFERENCE)
+    official, ours = paper("float32"), {"float32": paper("float32")}
+    if native_bfloat16(official.device):
+        ours["bfloat16"] = paper("bfloat16")
+    voice = ours["float32"].voice(REFERENCE)
     vars(official)["encoder"] = whole.to(official.device)
     official.dddm = model.dddm.frozen(DDDM).to(official.device)
     slow_down(official.dddm)

@@ -84,9 +84,9 @@ class VoiceConverter:
         require_same("features of the voice", self.features, voice.features)
         if voice.adapted_from and voice.adapted_from != self._checksum:
             raise InputError("the voice was adapted to another model; make it again from its reference")
+        style = self._prepare(voice)[1]
         if not adapt or voice.adaptation:
             return voice
-        style = self._prepare(voice)[1]
         with torch.enable_grad():
             changes = adaptation.adapt(self.dddm, *self._reference(voice), style, self.bfloat16)
         return replace(voice, adaptation=changes, adapted_from=self._checksum)
