@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dddmvc.features.content import EDGE
-from dddmvc.networks.unet import LinearAttention, Stage
+from dddmvc.networks.unet import Block, LinearAttention, Stage
 
 
 class WholeEncoder(nn.Module):
@@ -26,11 +26,13 @@ class WholeEncoder(nn.Module):
 
 
 def slow_down(dddm: nn.Module) -> None:
-    """Channels first, constants spread over the plane, and every cell through every attention layer."""
+    """Channels first, constants spread over the plane, plain mish, and every cell through attention."""
     dddm.to(memory_format=torch.contiguous_format)
     for layer in dddm.modules():
         if isinstance(layer, Stage):
             layer.register_forward_pre_hook(lambda _, inputs: _spread(*inputs))
+        if isinstance(layer, Block):
+            vars(layer)["forward"] = partial(_block, layer)
         if isinstance(layer, LinearAttention):
             vars(layer)["forward"] = partial(_attend, layer)
 
@@ -41,6 +43,10 @@ def _spread(
     if constants is not None:
         plane = torch.cat([plane, constants[..., None, None].expand(-1, -1, *plane.shape[2:])], 1)
     return plane.contiguous(), mask, time
+
+
+def _block(layer: Block, plane: Tensor, mask: None, constants: None = None) -> Tensor:
+    return F.mish(layer.norm(layer.conv(plane)))
 
 
 def _attend(layer: LinearAttention, plane: Tensor, mask: None) -> Tensor:

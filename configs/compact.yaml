@@ -36,7 +36,7 @@ stages:
     data:
       batch_size: 14
       cropping: {frames: 56, balance_speakers: true}
-    trainer: {max_steps: 11000, val_check_interval: 500}
+    trainer: {max_steps: 11500, val_check_interval: 500}
 
   dddm:
     model:
@@ -77,4 +77,4 @@ stages:
         disguise: 0.75
         balance_speakers: true
         pitch_statistics: utterance
-    trainer: {max_steps: 6000, val_check_interval: 500}
+    trainer: {max_steps: 8800, val_check_interval: 500}
