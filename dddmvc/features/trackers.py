@@ -14,9 +14,9 @@ from dddmvc.features.settings import PitchTracker
 
 
 def track(wave: Tensor, tracker: PitchTracker) -> Tensor:
-    """The F0 of a wave of any length, half a minute at a time."""
+    """The F0 of a wave of any length, ten seconds at a time, which bounds the memory it keeps."""
     run = {"swiftf0": swiftf0, "yaapt": yaapt}[tracker]
-    parts = chunks(len(wave) // HOP, 1500, 16)
+    parts = chunks(len(wave) // HOP, 500, 16)
     return torch.cat([run(wave[part.scaled().read])[part.scaled(PITCH_PER_FRAME).keep] for part in parts])
 
 
