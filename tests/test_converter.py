@@ -11,7 +11,7 @@ from dddmvc.audio.decode import load
 from dddmvc.audio.frames import chunks
 from dddmvc.audio.level import frame_power, speech_level, standardise
 from dddmvc.evaluation.metrics import edit_counts, f0_correlation
-from dddmvc.features.mel import log_mel
+from dddmvc.features.mel import log_mel, quieten_pauses
 from dddmvc.features.trackers import track
 from dddmvc.source import CHUNK
 from tests.helpers import REFERENCE, SOURCE, SOURCE_TEXT
@@ -110,7 +110,17 @@ def test_a_long_source_has_no_seam_and_one_pitch_mapping(converter, voice):
     )
     assert seam.max() < elsewhere.max()
     assert seam.mean() < 0.5
-    assert semitones(repeats[0]) == pytest.approx(semitones(repeats[4]), abs=0.2)
+    first, last = f0_of(repeats[0]), f0_of(repeats[4])
+    voiced = (first > 0) & (last > 0)
+    assert np.median(np.abs(12 * np.log2(first[voiced] / last[voiced]))) < 0.1
+
+
+def test_pauses_are_turned_down_but_not_the_weak_sounds_beside_speech():
+    mel = torch.full((30, 80), -6.0)
+    mel[10:20] = 2.0
+    drop = (mel - quieten_pauses(mel, 2.0)).mean(1) * 10 / np.log(10)
+    assert drop[8:22].max() < 0.01
+    assert min(drop[:8].min(), drop[22:].min()) > 1.8
 
 
 def test_references_may_be_short_several_or_long(converter, scorers):

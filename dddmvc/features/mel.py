@@ -61,6 +61,10 @@ def log_mel(wave: Tensor) -> Tensor:
 
 
 def quieten_pauses(mel: Tensor, decibels: float) -> Tensor:
-    """Turn down frames that are over 30 dB below speech at the working level, with a soft knee."""
-    quiet = torch.sigmoid((_PAUSE_LOG_POWER - mel.logsumexp(-1, keepdim=True)) / 0.8)
+    """Turn down (T, M) frames that are over 30 dB below speech at the working level, with a soft knee.
+
+    Those within 40 ms of speech are spared, since they hold its weak consonants.
+    """
+    nearby = torch.max_pool1d(mel.logsumexp(-1)[None], 5, 1, 2).T
+    quiet = torch.sigmoid((_PAUSE_LOG_POWER - nearby) / 0.8)
     return torch.maximum(mel - quiet * decibels * math.log(10) / 10, mel.clamp(max=math.log(FLOOR)))
