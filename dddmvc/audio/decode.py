@@ -61,12 +61,10 @@ def expand(inputs: Iterable[Audio]) -> list[Audio]:
     return expanded
 
 
-def load(audio: Audio) -> Tensor:
-    """Decode to (L,) float32 at 16 kHz, mixed to one channel, without DC offset."""
+def load(audio: Audio, rate: int = SAMPLE_RATE) -> Tensor:
+    """Decode to (L,) float32 at `rate`, mixed to one channel, without DC offset."""
     with _blamed_on(audio):
-        wave = _mixed(
-            lambda: _resampled(_array_frames(*audio) if isinstance(audio, tuple) else _file_frames(audio))
-        )
+        wave = _mixed(lambda: _resampled(_frames(audio), rate))
     wave -= wave.mean(dtype=np.float64)
     return torch.from_numpy(wave)
 
@@ -92,6 +90,10 @@ def _blamed_on(audio: Audio) -> Iterator[None]:
 def _check_duration(seconds: float) -> None:
     if seconds > MAX_HOURS * 3600:
         raise InputError(f"longer than the limit of {MAX_HOURS} hours; split it first")
+
+
+def _frames(audio: Audio) -> Iterator[av.AudioFrame]:
+    return _array_frames(*audio) if isinstance(audio, tuple) else _file_frames(audio)
 
 
 def _file_frames(path: PathLike) -> Iterator[av.AudioFrame]:
@@ -126,9 +128,9 @@ def _array_frames(array: NDArray[np.generic] | Tensor, rate: int) -> Iterator[av
         yield frame
 
 
-def _resampled(frames: Iterable[av.AudioFrame]) -> Iterator[Samples]:
-    """Blocks of (channels, samples) at 16 kHz."""
-    resampler = av.AudioResampler(format="flt", rate=SAMPLE_RATE, frame_size=SAMPLE_RATE)
+def _resampled(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[Samples]:
+    """Blocks of (channels, samples) at `rate`."""
+    resampler = av.AudioResampler(format="flt", rate=rate, frame_size=rate)
     total = 0
     for frame in chain(frames, [None]):
         for block in resampler.resample(frame):
@@ -136,7 +138,7 @@ def _resampled(frames: Iterable[av.AudioFrame]) -> Iterator[Samples]:
             if not np.isfinite(samples).all():
                 raise InputError("some samples are not finite numbers")
             total += block.samples
-            _check_duration(total / SAMPLE_RATE)
+            _check_duration(total / rate)
             yield samples
 
 

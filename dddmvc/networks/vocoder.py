@@ -3,13 +3,19 @@
 import torch
 from torch import Tensor, nn
 
-from dddmvc.audio.frames import HOP, PITCH_HOP, SAMPLE_RATE, chunks
+from dddmvc.audio.frames import FRAME_RATE, PITCH_HOP, SAMPLE_RATE, chunks
 
 
 class Vocoder(nn.Module):
-    """Turns frames, either log-mel or content features, into sound."""
+    """Turns frames, either log-mel or content features, into sound at its own `sample_rate`."""
 
     needs_pitch = True
+    sample_rate = SAMPLE_RATE
+
+    @property
+    def hop(self) -> int:
+        """Samples that it makes of each frame."""
+        return self.sample_rate // FRAME_RATE
 
     def forward(self, frames: Tensor, contour: Tensor, noise: Tensor, phase: float = 0.0) -> Tensor:
         """(B, T, C) -> (B, L).
@@ -27,10 +33,10 @@ class Vocoder(nn.Module):
         device = next(self.parameters()).device
         hz = contour[..., 0].flatten().double()
         cycles = ((hz.cumsum(0) - (hz + hz[0]) / 2) * PITCH_HOP / SAMPLE_RATE).view(len(contour), -1)[:, 0]
-        wave = torch.empty(len(frames) * HOP)
+        wave = torch.empty(len(frames) * self.hop)
         for chunk in chunks(len(frames), 1000, 32):
-            read, samples = chunk.read, chunk.scaled()
-            noise = torch.randn((read.stop - read.start) * HOP, generator=generator)
+            read, samples = chunk.read, chunk.scaled(self.hop)
+            noise = torch.randn((read.stop - read.start) * self.hop, generator=generator)
             inputs = (x[None].to(device, torch.float32) for x in (frames[read], contour[read], noise))
             wave[samples.read][samples.keep] = self(*inputs, float(cycles[read.start]))[0, samples.keep]
         return wave
