@@ -1,10 +1,10 @@
 """Choosing a device, and the number format it runs fastest."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 
-from dddmvc.errors import InputError
+from dddmvc.errors import InputError, SettingError
 
 Precision = Literal["auto", "float32", "bfloat16"]
 
@@ -28,4 +28,6 @@ def native_bfloat16(device: torch.device) -> bool:
 
 def use_bfloat16(precision: Precision, device: torch.device, trained_in_it: bool) -> bool:
     """`auto` takes bfloat16 only where it is both fast and known to suit the weights."""
+    if precision not in get_args(Precision):
+        raise SettingError(f"precision {precision!r} is not one of {', '.join(get_args(Precision))}")
     return trained_in_it and native_bfloat16(device) if precision == "auto" else precision == "bfloat16"
