@@ -11,7 +11,6 @@ from jsonargparse import ArgumentError, Namespace
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
-from dddmvc.bundled import bundled
 from dddmvc.data.module import SpeechData
 from dddmvc.errors import InputError
 from dddmvc.training.base import Training
@@ -20,6 +19,7 @@ from dddmvc.training.pitch import PitchTraining
 from dddmvc.training.tracking import Tracking
 from dddmvc.training.vocoder import VocoderTraining
 from dddmvc.weights.parts import model_folder
+from dddmvc.yaml_files import config_path, read_mapping
 
 MODULES: dict[str, type[Training[Any]]] = {m.kind: m for m in (PitchTraining, VocoderTraining, DDDMTraining)}
 _TRAINER_DEFAULTS = {
@@ -89,20 +89,14 @@ def plan(options: argparse.Namespace, overrides: list[str], data_class: type[Spe
 
 
 def read_config(name: str) -> dict[str, Any]:
-    """A YAML file, or a bundled one named as `compact` or as `configs/compact.yaml`."""
-    path = Path(name)
-    if not path.is_file() and not path.is_absolute():
-        path = bundled("configs") / f"{name.removeprefix('configs/').removesuffix('.yaml')}.yaml"
-    if not path.is_file():
-        presets = ", ".join(sorted(file.stem for file in bundled("configs").glob("*.yaml")))
-        raise InputError(f"{name}: no such config; the bundled ones are {presets}")
-    try:
-        settings = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        raise InputError(f"{name}: not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(settings, dict) or not set(settings.get("stages", {})) <= set(MODULES):
-        raise InputError(f"{name}: expected a mapping whose stages are among {', '.join(MODULES)}")
-    return settings
+    """A preset or an overlay."""
+    settings = read_mapping(config_path(name))
+    stages = settings.get("stages", {})
+    if not isinstance(stages, dict) or not all(
+        kind in MODULES and isinstance(own, dict | None) for kind, own in stages.items()
+    ):
+        raise InputError(f"{name}: `stages` should hold the settings of some of {', '.join(MODULES)}")
+    return settings | {"stages": {kind: own or {} for kind, own in stages.items()}} if stages else settings
 
 
 def _without_model(overrides: list[str]) -> list[str]:
