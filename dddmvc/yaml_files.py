@@ -8,6 +8,7 @@ import yaml
 
 from dddmvc.bundled import bundled
 from dddmvc.errors import InputError
+from dddmvc.files import local
 
 MAX_BYTES = 1_000_000
 
@@ -25,7 +26,7 @@ class _Loader(yaml.SafeLoader):
         return mapping
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
@@ -57,7 +58,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
 
 def config_path(name: str) -> Path:
     """A file, or a bundled config named as `compact` or as `configs/compact.yaml`."""
-    path = Path(name).expanduser() if name.startswith("~/") else Path(name)
+    path = local(name)
     if not path.is_file() and not path.is_absolute():
         path = bundled("configs") / f"{name.removeprefix('configs/').removesuffix('.yaml')}.yaml"
     if not path.is_file():

@@ -1,12 +1,18 @@
+import errno
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
 from dddmvc import InputError, VoiceConverter
+from dddmvc.features.settings import Features
+from dddmvc.networks import SpeakerEncoder
+from dddmvc.networks.registry import storable
 from dddmvc.weights import container
 from dddmvc.weights.parts import Model, Part
+from tests.helpers import dddmvc
 
 
 @pytest.fixture
@@ -49,6 +55,9 @@ def test_a_damaged_file_is_named(model, damage):
         (lambda h, t: h["network"].update({"class": "subprocess.Popen"}), "not a dddmvc network"),
         (lambda h, t: h.update(format=99), "format 99 needs a newer dddmvc"),
         (lambda h, t: h["mel"].update(hop=256), "mel settings"),
+        (lambda h, t: h["network"].update(width=10**6), "far larger than its tensors"),
+        (lambda h, t: h["network"].update(blocks=10**9), "far larger than its tensors"),
+        (lambda h, t: h["network"].update(width=-1), "describes no network"),
         (lambda h, t: t.pop("out.bias"), "out.bias is missing"),
         (
             lambda h, t: h["features"].update(pitch_tracker="yaapt"),
@@ -78,3 +87,44 @@ def test_a_voice_is_refused_by_a_model_it_does_not_fit(trained, corpus, converte
         converter.voice(voice)
     with pytest.raises(InputError, match="adapted to another model"):
         tiny.voice(replace(voice, adapted_from="0"))
+
+
+def test_loading_expands_the_home_folder_and_draws_no_random_numbers(model, monkeypatch):
+    monkeypatch.setenv("HOME", str(model.parent))
+    before = torch.get_rng_state()
+    assert Model.load("~/model").dddm.header() == Model.load(model).dddm.header()
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_an_export_that_fails_half_way_can_be_retried(trained, tmp_path, monkeypatch):
+    write, written = Path.write_bytes, []
+
+    def room_for_one(path, data):
+        if written:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        written.append(write(path, data))
+
+    export = "export", trained / "dddm" / "last.ckpt", "--output", tmp_path
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", room_for_one)
+        with pytest.raises(SystemExit, match="No space left"):
+            dddmvc(*export)
+    assert not list(tmp_path.iterdir())
+    dddmvc(*export)
+    assert Model.load(tmp_path).dddm.header() == Model.load(trained).dddm.header()
+
+
+def test_a_subclass_is_never_saved_under_its_parents_name(tmp_path):
+    class Scaled(SpeakerEncoder):
+        def __init__(self, scale=1.0, **settings):
+            super().__init__(**settings)
+            self.scale = scale
+
+    with pytest.raises(InputError, match="Scaled cannot be saved: decorate it with @storable"):
+        Part("dddm", Scaled(2.0, width=8), Features()).save(tmp_path)
+    with pytest.raises(InputError, match="has a network of that name"):
+        storable(type("SpeakerEncoder", (SpeakerEncoder,), {}))
+
+    Part("dddm", storable(Scaled)(2.0, width=8), Features()).save(tmp_path)
+    loaded = Part.load(tmp_path, "dddm").network
+    assert (type(loaded), loaded.scale) == (Scaled, 2.0)

@@ -19,7 +19,7 @@ from dddmvc.errors import InputError
 from dddmvc.files import atomic
 from dddmvc.training.checkpoints import LAST, AtomicCheckpointIO
 from dddmvc.training.preset import Run, Stage
-from dddmvc.training.tracking import ShowExamples, Throughput, loggers
+from dddmvc.training.tracking import OfferForSync, ShowExamples, Throughput, loggers
 from dddmvc.weights.parts import KINDS, Part, part_path, require_same
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ def _trainer(
         folder, Path(LAST).stem, every_n_train_steps=checkpoint_every, enable_version_counter=False
     )
     additions = {
-        "callbacks": [Throughput(), ShowExamples(), saver],
+        "callbacks": [OfferForSync(), Throughput(), ShowExamples(), saver],
         "logger": own_loggers,
         "plugins": [AtomicCheckpointIO()],
     }

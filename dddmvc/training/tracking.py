@@ -12,12 +12,13 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 from matplotlib.figure import Figure
-from requests.utils import get_netrc_auth
 from torch import Tensor
 
 from dddmvc.audio.frames import FRAME_RATE, SAMPLE_RATE
 from dddmvc.data.crops import Batch
 from dddmvc.training.base import Training
+from dddmvc.wandb_login import offer_for_sync
+from dddmvc.wandb_login import wandb_mode as wandb_mode
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,6 @@ class Tracking:
     group: str | None = None
 
 
-def wandb_mode() -> str:
-    """WANDB_MODE if it is set, else online with a login and offline without, asking no server."""
-    host = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
-    login = (
-        os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE") or get_netrc_auth(host)
-    )
-    mode = os.environ.get("WANDB_MODE") or ("online" if login else "offline")
-    if mode != "online":
-        os.environ["WANDB_ERROR_REPORTING"] = "false"
-    return mode
-
-
 def loggers(folder: Path, tracking: Tracking, config: dict[str, Any]) -> list[Logger]:
     """A CSV log for each launch, and one W&B run that every launch in `folder` continues."""
     id_file, run = folder / "wandb-id", folder.resolve().parent.name
@@ -52,7 +41,6 @@ def loggers(folder: Path, tracking: Tracking, config: dict[str, Any]) -> list[Lo
         id_file.write_text(
             os.environ["WANDB_RUN_ID"] if "WANDB_SWEEP_ID" in os.environ else uuid.uuid4().hex[:12]
         )
-    mode = wandb_mode()
     board = WandbLogger(
         name=f"{run}-{folder.name}",
         save_dir=folder,
@@ -61,11 +49,17 @@ def loggers(folder: Path, tracking: Tracking, config: dict[str, Any]) -> list[Lo
         group=tracking.group or run,
         job_type=folder.name,
         config=config,
-        mode=mode,
-        resume="allow" if mode == "online" else None,
+        mode=wandb_mode(),
+        resume="allow",
         settings=wandb.Settings(quiet=True),
     )
     return [CSVLogger(folder, name="csv"), board]
+
+
+class OfferForSync(Callback):
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if wandb.run is not None:
+            offer_for_sync(wandb.run)
 
 
 class Throughput(Callback):

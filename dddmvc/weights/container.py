@@ -4,7 +4,6 @@ import json
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from dddmvc.errors import InputError
-from dddmvc.files import PathLike, atomic
+from dddmvc.files import PathLike, atomic, local
 
 FORMAT = 1
 Header = dict[str, Any]
@@ -40,9 +39,9 @@ def write(path: PathLike, kind: str, header: Header, tensors: Mapping[str, Tenso
 def reading(path: PathLike, kind: str) -> Iterator[tuple[Header, dict[str, Tensor]]]:
     """Yield a file's header and tensors. Whatever is wrong with them is reported under its name."""
     try:
-        if not Path(path).is_file():
+        if not local(path).is_file():
             raise InputError(f"no such {kind} file")
-        with safe_open(path, "pt") as file:
+        with safe_open(local(path), "pt") as file:
             metadata = file.metadata() or {}
             if "dddmvc" not in metadata:
                 raise InputError("not a file that dddmvc saved")

@@ -1,6 +1,7 @@
 """A saved model is a folder of three parts: `pitch`, `dddm` and `vocoder`, a file each."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -11,12 +12,13 @@ from dddmvc.bundled import bundled
 from dddmvc.errors import InputError
 from dddmvc.features.mel import MEL_SETTINGS
 from dddmvc.features.settings import Features
-from dddmvc.files import PathLike
+from dddmvc.files import PathLike, atomic, local
 from dddmvc.model import DDDM
-from dddmvc.networks.registry import build, describe
+from dddmvc.networks.registry import describe
 from dddmvc.networks.vocoder import Vocoder
 from dddmvc.networks.vqvae import PitchVQVAE
 from dddmvc.weights import container
+from dddmvc.weights.allocation import build_for
 from dddmvc.weights.container import Header
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -28,13 +30,14 @@ def model_folder(model: PathLike) -> Path:
     """The folder meant by a bundled model's name, a model folder or a training run's folder."""
     if isinstance(model, str) and model.isidentifier() and (bundled("checkpoints") / model).is_dir():
         return bundled("checkpoints") / model
-    if not Path(model).is_dir():
+    folder = local(model)
+    if not folder.is_dir():
         raise InputError(f"{model}: not a model; give a model's folder, or 'compact' for the bundled one")
-    return Path(model) / "model" if (Path(model) / "model").is_dir() else Path(model)
+    return folder / "model" if (folder / "model").is_dir() else folder
 
 
 def part_path(folder: Path, kind: str) -> Path:
-    return folder / f"{kind}.safetensors"
+    return local(folder) / f"{kind}.safetensors"
 
 
 @dataclass
@@ -69,12 +72,15 @@ class Part:
         } | {name: value for name, value in optional.items() if value}
 
     def save(self, folder: Path) -> None:
-        container.write(part_path(folder, self.kind), self.kind, self.header(), self.network.state_dict())
+        self.write(part_path(folder, self.kind))
+
+    def write(self, path: Path) -> None:
+        container.write(path, self.kind, self.header(), self.network.state_dict())
 
     @classmethod
     def restore(cls, kind: str, header: Header, tensors: Mapping[str, Tensor]) -> "Part":
         require_same("mel settings", MEL_SETTINGS, header["mel"])
-        network = build(header["network"])
+        network = build_for(header["network"], tensors)
         load_tensors(network, tensors)
         extras = (
             header["speakers"],
@@ -122,9 +128,11 @@ class Model:
             raise InputError(f"{model}: its parts do not belong together: {error}") from None
 
     def save(self, folder: Path) -> None:
+        """No part appears until all are written, so a failure leaves nothing in the way of a retry."""
         require_no_model(folder)
-        for part in (self.pitch, self.vocoder, self.dddm):
-            part.save(folder)
+        with ExitStack() as files:
+            for part in (self.pitch, self.vocoder, self.dddm):
+                part.write(files.enter_context(atomic(part_path(folder, part.kind))))
 
 
 def require_no_model(folder: Path) -> None:
