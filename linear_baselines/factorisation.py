@@ -1,6 +1,6 @@
 """LinearVC's factorisation of several speakers' frames into shared content and a matrix each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +10,8 @@ from dddmvc.files import PathLike
 from dddmvc.weights import container
 from linear_baselines.linear import Affine
 from linear_baselines.matching import nearest
+
+_ROWS = 4096
 
 
 @dataclass
@@ -30,17 +32,27 @@ class Factorisation:
     def fit(cls, speakers: Sequence[Tensor], rank: int) -> "Factorisation":
         """The exact truncated SVD of every speaker's matched frames, side by side and uncentred."""
         anchor = speakers[0]
-        joined = torch.cat([anchor, *(_matched(anchor, frames) for frames in speakers[1:])], 1).double()
-        tall = len(joined) >= joined.shape[1]
-        values, vectors = torch.linalg.eigh(joined.T @ joined if tall else joined @ joined.T)
+        matches = [nearest(anchor, frames)[:, 0] for frames in speakers[1:]]
+
+        def blocks(size: int = _ROWS) -> Iterator[Tensor]:
+            for own, *matched in zip(*(rows.split(size) for rows in (anchor, *matches)), strict=True):
+                yield torch.cat(
+                    [own, *(frames[i] for frames, i in zip(speakers[1:], matched, strict=True))], 1
+                ).double()
+
+        wide = next(blocks(len(anchor))) if len(anchor) < len(speakers) * anchor.shape[1] else None
+        values, vectors = torch.linalg.eigh(
+            sum(rows.T @ rows for rows in blocks()) if wide is None else wide @ wide.T
+        )
         rank = max(1, min(rank, int((values > 1e-12 * values[-1]).sum())))
         values, vectors = values[-rank:].flip(0), vectors[:, -rank:].flip(1)
-        basis = vectors if tall else joined.T @ vectors / values.clamp(min=1e-30).sqrt()
-        return cls(anchor, joined @ basis, basis.T.unflatten(1, (len(speakers), -1)).transpose(0, 1))
+        basis = vectors if wide is None else wide.T @ vectors / values.clamp(min=1e-30).sqrt()
+        content = torch.cat([rows @ basis for rows in blocks()])
+        return cls(anchor, content, basis.T.unflatten(1, (len(speakers), -1)).transpose(0, 1))
 
     def add_speaker(self, frames: Tensor) -> int:
         """Fit a new speaker's matrix to the content as it stands, and return the speaker's number."""
-        matrix = torch.linalg.pinv(self.content) @ _matched(self.anchor, frames).double()
+        matrix = torch.linalg.pinv(self.content) @ frames[nearest(self.anchor, frames)[:, 0]].double()
         self.speakers = torch.cat([self.speakers, matrix[None]])
         return len(self.speakers) - 1
 
@@ -61,7 +73,10 @@ class Factorisation:
         matrix = self.speakers[speaker]
         reader: Tensor = torch.linalg.pinv(matrix)
         if damped:
-            noise = (self.anchor - self.content @ self.speakers[0]).square().mean()
+            blocks = zip(self.anchor.split(_ROWS), self.content.split(_ROWS), strict=True)
+            noise = (
+                sum(float((x - c @ self.speakers[0]).square().sum()) for x, c in blocks) / self.anchor.numel()
+            )
             precision = noise / self.content.square().mean(0).clamp(min=1e-30)
             reader = matrix.T @ torch.linalg.pinv(matrix @ matrix.T + precision.diag(), hermitian=True)
         return reader
@@ -73,7 +88,3 @@ class Factorisation:
     def load(cls, path: PathLike) -> "Factorisation":
         with container.reading(path, "factorisation") as (_, tensors):
             return cls(**tensors)
-
-
-def _matched(anchor: Tensor, frames: Tensor) -> Tensor:
-    return frames[nearest(anchor, frames)[:, 0]]

@@ -188,7 +188,7 @@ class CrossDiagonal(Gaussians):
         xx, xy = self.source_whitening**2 + self.maps**2 * yy, -self.maps * yy
         x1, y1 = -2 * (xx * mx + xy * my), -2 * (yy * my + xy * mx)
         constant = -0.5 * (x1 * mx + y1 * my).sum(1)
-        xx, xy, yy, x1, y1 = (term.T.to(self.pairs.source.dtype) for term in (xx, xy, yy, x1, y1))
+        xx, xy, yy, x1, y1 = (term.T.to(self.pairs.dtype) for term in (xx, xy, yy, x1, y1))
         distances = [
             (b.x**2 @ xx + b.x @ x1)[b.i] + (b.y**2 @ yy + b.y @ y1)[b.j] + products @ (2 * xy)
             for b, products in self.pairs.products()

@@ -44,7 +44,7 @@ def kmeans_plus_plus(pairs: Pairs, components: int, seed: int = 0) -> list[int]:
     """The numbers of `components` distinct pairs, so that no cluster starts empty."""
     generator = torch.Generator().manual_seed(seed)
     seeds = [int(torch.randint(len(pairs), (), generator=generator))]
-    distances = pairs.source.new_full((len(pairs),), torch.inf)
+    distances = pairs.centre.new_full((len(pairs),), torch.inf)
     while len(seeds) < components:
         distances = distances.minimum(_squared_distances(pairs, seeds[-1]))
         if not distances.any():

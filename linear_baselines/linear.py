@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from linear_baselines.pairs import Pairs, cholesky
+from linear_baselines.pairs import Pairs, cholesky, mean_of
 
 
 @dataclass
@@ -48,7 +48,7 @@ def least_squares(pairs: Pairs, bias: bool = True, ridge: float = 0.0, towards: 
     if ridge:
         factor = cholesky(problem.xx + ridge * identity)
         return problem.affine(torch.cholesky_solve(problem.xy + ridge * towards * identity, factor))
-    tolerance = 10 * torch.finfo(pairs.source.dtype).eps
+    tolerance = 10 * torch.finfo(pairs.dtype).eps
     factor, failed = torch.linalg.cholesky_ex(problem.xx)
     if not failed and factor.diagonal().min() ** 2 > pairs.width * tolerance * problem.xx.diagonal().mean():
         return problem.affine(torch.cholesky_solve(problem.xy, factor))
@@ -65,7 +65,8 @@ def orthogonal(pairs: Pairs, bias: bool = True, ridge: float = 0.0) -> Affine:
 
 def bias_only(source: Tensor, target: Tensor) -> Affine:
     """Add the difference of the means."""
-    return Affine(torch.eye(source.shape[1]).to(source), target.mean(0) - source.mean(0))
+    shift = mean_of(target) - mean_of(source)
+    return Affine(torch.eye(len(shift)).to(shift), shift)
 
 
 def lasso(pairs: Pairs, alpha: float, bias: bool = False, iterations: int = 2000) -> Affine:

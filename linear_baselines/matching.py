@@ -10,6 +10,11 @@ from torch.nn import functional as F
 _BLOCK = 2048
 
 
+def working_dtype(frames: Tensor) -> torch.dtype:
+    """Frames are stored in float16, and computed with in at least float32."""
+    return torch.promote_types(frames.dtype, torch.float32)
+
+
 def nearest(query: Tensor, pool: Tensor, k: int = 1) -> Tensor:
     """(N, D), (M, D) -> (N, k) indices of the pool, nearest first. k is at most M."""
     best = _Best(query, min(k, len(pool)))
@@ -51,12 +56,13 @@ def _as_pairs(index: Tensor) -> Tensor:
 
 
 def _cosines(query: Tensor, pool: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
+    dtype = working_dtype(query)
     for start in range(0, len(pool), _BLOCK):
         columns = slice(start, start + _BLOCK)
-        unit = F.normalize(pool[columns].to(query.dtype))
+        unit = F.normalize(pool[columns].to(dtype))
         for first in range(0, len(query), _BLOCK):
             rows = slice(first, first + _BLOCK)
-            yield rows, columns, _products(F.normalize(query[rows]), unit)
+            yield rows, columns, _products(F.normalize(query[rows].to(dtype)), unit)
 
 
 def _products(rows: Tensor, columns: Tensor) -> Tensor:
@@ -70,7 +76,7 @@ class _Best:
     """The k highest cosines so far for each frame."""
 
     def __init__(self, frames: Tensor, k: int) -> None:
-        self.value = frames.new_full((len(frames), k), -torch.inf)
+        self.value = frames.new_full((len(frames), k), -torch.inf, dtype=working_dtype(frames))
         self.index = frames.new_zeros((len(frames), k), dtype=torch.long)
 
     def offer(self, rows: slice, columns: slice, cosines: Tensor) -> None:

@@ -53,7 +53,8 @@ def fit(
     if not settings.restore:
         return fitted
     diagonal = method == "gmm" and settings.covariance == "diagonal"
-    return fitted.then(restoration(fitted(some(pairs.source)), some(pairs.target), prior_frames, diagonal))
+    x, y = (some(side).to(pairs.dtype) for side in (pairs.source, pairs.target))
+    return fitted.then(restoration(fitted(x), y, prior_frames, diagonal))
 
 
 def _regression(pairs: Pairs, settings: Settings, ridge: float) -> Affine | Mixture:
@@ -70,15 +71,15 @@ def _regression(pairs: Pairs, settings: Settings, ridge: float) -> Affine | Mixt
 
 
 def _pooled(utterances: Utterances, settings: Settings) -> Tensor:
-    """Without a ridge the problem may be nearly singular, so it is posed in float64."""
-    frames = torch.cat(list(utterances.values()))[: settings.max_frames]
-    return frames.float() if settings.ridge else frames.double()
+    parts = list(utterances.values())
+    return (parts[0] if len(parts) == 1 else torch.cat(parts))[: settings.max_frames]
 
 
 def _pooled_pairs(source: Utterances, target: Utterances, settings: Settings) -> Pairs:
+    """Without a ridge the problem may be nearly singular, so it is posed in float64."""
     x, y = _pooled(source, settings), _pooled(target, settings)
     match = bidirectional_pairs if settings.bidirectional else forward_pairs
-    return Pairs(x, y, match(x.float(), y.float(), settings.neighbours))
+    return Pairs(x, y, match(x, y, settings.neighbours), torch.float32 if settings.ridge else torch.float64)
 
 
 def _parallel_pairs(source: Utterances, target: Utterances, settings: Settings) -> Pairs:
@@ -94,5 +95,8 @@ def _parallel_pairs(source: Utterances, target: Utterances, settings: Settings) 
         [part.index + offset for part, offset in zip(parts, sizes.cumsum(0) - sizes, strict=True)]
     )
     return Pairs(
-        torch.cat([part.source for part in parts]), torch.cat([part.target for part in parts]), index
+        torch.cat([part.source for part in parts]),
+        torch.cat([part.target for part in parts]),
+        index,
+        parts[0].dtype,
     )

@@ -12,8 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from linear_baselines.matching import working_dtype
+
 _BLOCK, _ROWS = 1 << 16, 1 << 10
-_KEEP_PRODUCTS_BYTES = 1 << 29
+"""Up to `_BLOCK` pairs are kept as one block. More are summed over blocks an eighth of that size."""
+_KEEP_PRODUCTS_BYTES = 1 << 28
 
 
 class Block(NamedTuple):
@@ -50,12 +53,17 @@ class Moments(NamedTuple):
 
 
 class Pairs:
-    """Blocks and moments are relative to `centre`, so that float32 products lose nothing."""
+    """Blocks and moments are relative to `centre`, so that float32 products lose nothing.
 
-    def __init__(self, source: Tensor, target: Tensor, index: Tensor) -> None:
+    The frames stay as they are stored, and only a block at a time is widened to `dtype`.
+    """
+
+    def __init__(
+        self, source: Tensor, target: Tensor, index: Tensor, dtype: torch.dtype | None = None
+    ) -> None:
         self.source, self.target, self.index = source, target, index[index[:, 0].argsort(stable=True)]
-        self.width = source.shape[1]
-        self.centre = torch.cat([source.mean(0), target.mean(0)])
+        self.width, self.dtype = source.shape[1], dtype or working_dtype(source)
+        self.centre = torch.cat([mean_of(source), mean_of(target)]).to(self.dtype)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -63,7 +71,10 @@ class Pairs:
     @cached_property
     def variance(self) -> float:
         """Of a source feature, on average."""
-        return float(self.source.var(0, correction=0).mean().clamp(min=1e-12))
+        squares = sum(
+            float((rows - self.centre[: self.width]).square().sum()) for rows in self.source.split(_ROWS)
+        )
+        return max(squares / self.source.numel(), 1e-12)
 
     def row(self, number: int) -> Tensor:
         i, j = self.index[number]
@@ -73,17 +84,18 @@ class Pairs:
         if len(self) <= _BLOCK:
             yield self._whole
         else:
-            yield from (self._block(slice(start, start + _BLOCK)) for start in range(0, len(self), _BLOCK))
+            size = _BLOCK // 8
+            yield from (self._block(slice(start, start + size)) for start in range(0, len(self), size))
 
     def products(self) -> Iterator[tuple[Block, Tensor]]:
         """Each block with x ⊙ y for its pairs, kept between calls if that is small."""
-        if len(self) * self.width * self.source.element_size() <= _KEEP_PRODUCTS_BYTES:
+        if len(self) * self.width * self.dtype.itemsize <= _KEEP_PRODUCTS_BYTES:
             return iter(self._products)
         return map(_with_products, self.blocks())
 
     def moments(self, weights: Tensor | None = None, need_yy: bool = True) -> Moments:
         """Pairs of negligible weight are left out, which in many dimensions is most of them."""
-        weights = self.source.new_ones(len(self)) if weights is None else weights.to(self.source.dtype)
+        weights = self.centre.new_ones(len(self)) if weights is None else weights.to(self.dtype)
         sums = self.source.new_zeros(2, self.width, dtype=torch.float64)
         xx, xy, yy = self.source.new_zeros(3, self.width, self.width, dtype=torch.float64)
         for block in self.blocks():
@@ -113,7 +125,18 @@ class Pairs:
     def _block(self, span: slice) -> Block:
         (xs, i), (ys, j) = (column.unique(return_inverse=True) for column in self.index[span].T)
         x_centre, y_centre = self.centre.chunk(2)
-        return Block(span, self.source[xs].sub_(x_centre), self.target[ys].sub_(y_centre), i, j)
+        return Block(
+            span,
+            self.source[xs].to(self.dtype).sub_(x_centre),
+            self.target[ys].to(self.dtype).sub_(y_centre),
+            i,
+            j,
+        )
+
+
+def mean_of(frames: Tensor) -> Tensor:
+    """(N, D) -> (D,) in float64, without widening all the frames at once."""
+    return torch.stack([rows.double().sum(0) for rows in frames.split(_ROWS)]).sum(0) / len(frames)
 
 
 def _with_products(block: Block) -> tuple[Block, Tensor]:
