@@ -1,19 +1,20 @@
 """`VoiceConverter`: speech in, the same speech in another voice out."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from dddmvc import adaptation
-from dddmvc.audio.decode import Audio, expand
+from dddmvc.audio.decode import Audio
 from dddmvc.audio.frames import SAMPLE_RATE, full_mask
 from dddmvc.devices import Precision, choose_device, use_bfloat16
 from dddmvc.diffusion.samplers import SamplerName
-from dddmvc.errors import InputError, require_range
+from dddmvc.errors import require_range
 from dddmvc.features.content import ContentEncoder
 from dddmvc.features.mel import log_mel, quieten_pauses
 from dddmvc.features.pitch import PitchRange, moments, z_score
@@ -24,19 +25,21 @@ from dddmvc.networks.priors import Speech
 from dddmvc.networks.speaker import Style
 from dddmvc.networks.vocoder import Vocoder
 from dddmvc.networks.vqvae import PitchVQVAE
-from dddmvc.source import Source, Wave, check_controls, steered
-from dddmvc.voice import SUFFIX, Voice
+from dddmvc.source import Progress, Source, Wave, check_controls, seeded, steered
+from dddmvc.voice import Voice
 from dddmvc.weights.container import checksum
-from dddmvc.weights.parts import Model, require_same
+from dddmvc.weights.parts import Model
 
-VoiceLike = Voice | Audio | list[Audio]
+VoiceLike = Voice | Audio | Sequence[Audio]
+log = logging.getLogger(__name__)
 
 
 class VoiceConverter:
-    """Zero-shot voice conversion. Results are mono at `sample_rate`."""
+    """Zero-shot voice conversion. Results are mono, at `sample_rate` unless another is asked for."""
 
     sample_rate = SAMPLE_RATE
 
+    @torch.inference_mode(False)
     def __init__(
         self, model: Model, device: str | torch.device | None = None, precision: Precision = "auto"
     ) -> None:
@@ -52,8 +55,10 @@ class VoiceConverter:
         for denoiser in self.dddm.denoisers:
             denoiser.specialise(self.bfloat16)
         self._prepared: WeakKeyDictionary[Voice, tuple[DDDM, Style]] = WeakKeyDictionary()
+        self._remade: WeakKeyDictionary[Voice, Voice] = WeakKeyDictionary()
 
     @classmethod
+    @torch.inference_mode(False)
     def from_pretrained(
         cls,
         model: PathLike = "compact",
@@ -69,21 +74,29 @@ class VoiceConverter:
         """
         return cls(Model.load(model), device, precision)
 
+    @property
+    def output_rate(self) -> int:
+        """The vocoder's own rate, which holds all of its bandwidth."""
+        return self.vocoder.sample_rate
+
     @cached_property
     def encoder(self) -> ContentEncoder:
         return ContentEncoder(self.features).for_device(self.device, self.bfloat16)
 
+    @torch.inference_mode(False)
     def voice(self, reference: VoiceLike, adapt: bool = False) -> Voice:
         """Analyse reference speech once, for any number of conversions.
 
         Args:
-            reference: Audio, a folder of it, a list of either, or a saved `.voice` file.
+            reference: Audio, a folder of it, several of either, or a saved `.voice` file.
+                A voice that another model made is made again for this one.
             adapt: Also fit the priors to it, which takes a few seconds. The model is not changed.
         """
-        voice = reference if isinstance(reference, Voice) else self._read_voice(reference)
-        require_same("features of the voice", self.features, voice.features)
-        if voice.adapted_from and voice.adapted_from != self._checksum:
-            raise InputError("the voice was adapted to another model; make it again from its reference")
+        voice = self._own(
+            reference
+            if isinstance(reference, Voice)
+            else Voice.read(reference, self.features, lambda: self.encoder)
+        )
         style = self._prepare(voice)[1]
         if not adapt or voice.adaptation:
             return voice
@@ -108,7 +121,8 @@ class VoiceConverter:
         speed: float = 1.0,
         blend: VoiceLike | None = None,
         blend_weight: float = 0.5,
-        progress: bool = False,
+        rate: int = SAMPLE_RATE,
+        progress: Progress = False,
     ) -> Wave:
         """Say `source` in `voice`, with the source's duration and loudness.
 
@@ -126,13 +140,14 @@ class VoiceConverter:
             speed: Speaking rate; 2 halves the duration.
             blend: A second voice to mix in.
             blend_weight: Its share, from 0 to 1.
-            progress: Show a bar for a long source.
+            rate: Of the result. `output_rate` keeps all that the vocoder makes.
+            progress: Show a bar for a long source, or tell a function the share that is done.
         """
         how = self.dddm.sampling.changed(
             steps=steps, sampler=sampler, temperature=temperature, guidance=guidance, pause_db=pause_db
         )
         reads_pitch = self.vocoder.needs_pitch or self.dddm.source_prior.needs_pitch
-        check_controls(pitch_shift, keep_pitch, speed, reads_pitch)
+        check_controls(pitch_shift, keep_pitch, speed, rate, reads_pitch)
         require_range("blend weight", blend_weight, 0, 1)
         audio = Source.read(source, self.features.pitch_tracker)
         voices = [(self.voice(voice), 1.0)]
@@ -142,7 +157,7 @@ class VoiceConverter:
         target = PitchRange.mix([(each.pitch, weight) for each, weight in voices])
         contour = steered(audio.contour, target, pitch_shift, keep_pitch)
         pitch = z_score(audio.contour, moments(audio.contour))
-        generator = torch.Generator().manual_seed(seed % 2**64)
+        generator = seeded(seed)
 
         def convert_chunk(wave: Tensor, frames: slice) -> Tensor:
             wave = wave[None].to(self.device)
@@ -151,7 +166,7 @@ class VoiceConverter:
 
         converted = audio.map(convert_chunk, progress)
         del audio
-        return converted.render(contour, self.vocoder, generator, speed)
+        return converted.render(contour, self.vocoder, generator, speed, rate)
 
     def _mel(
         self,
@@ -191,18 +206,18 @@ class VoiceConverter:
         mel, content = (x[None].to(self.device, torch.float32) for x in (voice.mel, voice.content))
         return mel, self._speech(content, z_score(voice.contour, moments(voice.contour)), voice.contour)
 
-    def _read_voice(self, reference: Audio | list[Audio]) -> Voice:
-        references = reference if isinstance(reference, list) else [reference]
-        saved = [r for r in references if not isinstance(r, tuple) and Path(r).suffix.lower() == SUFFIX]
-        if saved and len(references) > 1:
-            raise InputError(
-                f"{saved[0]}: a saved voice cannot be pooled with other references; blend them instead"
-            )
-        return (
-            Voice.load(saved[0])
-            if saved
-            else Voice.analyse(expand(references), self.features, lambda: self.encoder)
-        )
+    def _own(self, voice: Voice) -> Voice:
+        """The voice with this model's features and, if it was adapted, adapted to this model."""
+        same_features = voice.features == self.features
+        if same_features and (not voice.adapted_from or voice.adapted_from == self._checksum):
+            return voice
+        if voice not in self._remade:
+            log.info("The voice was made with another model, so it is made again for this one")
+            plain = replace(voice, adaptation={}, adapted_from=None)
+            if not same_features:
+                plain = plain.encoded_again(self.features, self.encoder, self.vocoder)
+            self._remade[voice] = self.voice(plain, adapt=bool(voice.adaptation))
+        return self._remade[voice]
 
     @cached_property
     def _checksum(self) -> str:

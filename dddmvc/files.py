@@ -41,7 +41,7 @@ class Guard:
             raise InputError(
                 f"{output}: not written, because it is already the output for {self._outputs[target]}"
             )
-        if local(output).is_dir():
+        if os.path.isdir(local(output)):
             for where, file in self._inputs.items():
                 if where.is_relative_to(target):
                     raise InputError(f"{output}: not written, because it holds the input {file}")
@@ -58,7 +58,6 @@ def atomic(path: PathLike) -> Iterator[Path]:
         yield partial
         partial.replace(path)
     except OSError as error:
-        error.filename, error.filename2 = str(path), None
-        raise
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
         partial.unlink(missing_ok=True)

@@ -11,8 +11,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dddmvc.audio.decode import Audio, load
-from dddmvc.audio.frames import FRAME_RATE, HOP, chunks
-from dddmvc.audio.level import follow, frame_power, standardise
+from dddmvc.audio.frames import FRAME_RATE, HIGHEST_RATE, HOP, LOWEST_RATE, SAMPLE_RATE, chunks
+from dddmvc.audio.level import follow, frame_power, limited, standardise
+from dddmvc.audio.resample import resample
 from dddmvc.errors import SettingError, require_range
 from dddmvc.features.content import CONTEXT
 from dddmvc.features.pitch import PitchRange, contour_of, move, transpose
@@ -24,9 +25,16 @@ CHUNK = 500
 """Frames converted at once. Longer chunks are slower per second, and need more memory."""
 Wave = NDArray[np.float32]
 Convert = Callable[[Path], Wave]
+Progress = bool | Callable[[float], None]
+"""Whether to show a bar for a long source, or a function that is told the share done so far."""
 
 
-def check_controls(pitch_shift: float, keep_pitch: bool, speed: float, reads_pitch: bool) -> None:
+def seeded(seed: int) -> torch.Generator:
+    return torch.Generator().manual_seed(int(seed) % 2**64)
+
+
+def check_controls(pitch_shift: float, keep_pitch: bool, speed: float, rate: int, reads_pitch: bool) -> None:
+    require_range("sample rate", rate, LOWEST_RATE, HIGHEST_RATE)
     require_range("pitch shift", pitch_shift, -24, 24)
     require_range("speed", speed, 0.5, 2)
     if (pitch_shift or keep_pitch) and not reads_pitch:
@@ -65,10 +73,10 @@ class Source:
             power,
         )
 
-    def map(self, convert: Callable[[Tensor, slice], Tensor], progress: bool) -> "Converted":
+    def map(self, convert: Callable[[Tensor, slice], Tensor], progress: Progress) -> "Converted":
         """Join what `convert(wave, frames)` makes of each overlapping chunk, (frames, C) each."""
         frames, done, result = len(self.contour), 0, torch.empty(0)
-        shown = progress and frames > CHUNK
+        shown = progress is True and frames > CHUNK
         with tqdm(
             total=frames // FRAME_RATE, desc="Converting", unit="s", disable=not shown, leave=False
         ) as bar:
@@ -79,6 +87,8 @@ class Source:
                 result[done : done + len(part)] = part
                 done += len(part)
                 bar.update(done // FRAME_RATE - bar.n)
+                if callable(progress):
+                    progress(done / frames)
         return Converted(result, self.samples, self.power)
 
 
@@ -96,14 +106,16 @@ class Converted:
         vocoder: Vocoder,
         generator: torch.Generator,
         speed: float = 1.0,
+        rate: int = SAMPLE_RATE,
     ) -> Wave:
-        """Voice the frames at the source's loudness, for exactly its duration over `speed`."""
+        """Voice the frames at `rate` and the source's loudness, for exactly its duration over `speed`."""
         frames, power = self.frames, self.power
         if speed != 1:
             frames, power = _stretched(frames, speed), _stretched(power[:, None], speed)[:, 0]
             contour = _stretched(contour.flatten(0, 1), speed, 4 * len(frames)).reshape(-1, 4, 2)
-        wave = follow(vocoder.synthesise(frames, contour, generator), power)
-        return wave[: max(1, round(self.samples / speed))].numpy()
+        wave = follow(vocoder.synthesise(frames, contour, generator), power, vocoder.hop)
+        length = max(1, round(self.samples * rate / SAMPLE_RATE / speed))
+        return limited(resample(wave, vocoder.sample_rate, int(rate), length)).numpy()
 
 
 def _stretched(rows: Tensor, speed: float, count: int | None = None) -> Tensor:

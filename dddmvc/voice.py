@@ -1,22 +1,26 @@
 """A voice: reference speech, analysed once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from numbers import Number
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from dddmvc.audio.decode import Audio, load, name_of
+from dddmvc.audio.decode import Audio, expand, load, name_of
 from dddmvc.audio.frames import FRAME_RATE, HOP, SAMPLE_RATE, chunks
 from dddmvc.audio.level import frame_power, standardise
+from dddmvc.audio.resample import resample
 from dddmvc.errors import InputError
 from dddmvc.features.content import ContentEncoder
 from dddmvc.features.mel import log_mel
 from dddmvc.features.pitch import PitchRange, contour_of
 from dddmvc.features.settings import Features
 from dddmvc.features.trackers import track
-from dddmvc.files import PathLike
+from dddmvc.files import PathLike, local
+from dddmvc.networks.vocoder import Vocoder
 from dddmvc.weights import container
 
 SUFFIX = ".voice"
@@ -52,6 +56,19 @@ class Voice:
         return pitch
 
     @classmethod
+    def read(
+        cls, reference: Audio | Sequence[Audio], features: Features, encoder: Callable[[], ContentEncoder]
+    ) -> "Voice":
+        """Load a saved voice, or analyse audio, a folder of it or several of either."""
+        references = _listed(reference)
+        saved = [r for r in references if not isinstance(r, tuple) and Path(r).suffix.lower() == SUFFIX]
+        if saved and len(references) > 1:
+            raise InputError(
+                f"{saved[0]}: a saved voice cannot be pooled with other references; blend them instead"
+            )
+        return cls.load(saved[0]) if saved else cls.analyse(expand(references), features, encoder)
+
+    @classmethod
     def analyse(
         cls, references: Sequence[Audio], features: Features, encoder: Callable[[], ContentEncoder]
     ) -> "Voice":
@@ -69,9 +86,15 @@ class Voice:
         content = torch.cat([encoder().encode(piece).cpu().half() for piece in pieces])
         return cls(features, mel, content, contour)
 
+    @torch.no_grad()
+    def encoded_again(self, features: Features, encoder: ContentEncoder, vocoder: Vocoder) -> "Voice":
+        """The voice with another encoder's content, read from speech that is rebuilt from its mel."""
+        speech = vocoder.synthesise(self.mel, self.contour, torch.Generator().manual_seed(0))
+        speech = standardise(resample(speech, vocoder.sample_rate, SAMPLE_RATE))[: len(self.mel) * HOP]
+        return replace(self, features=features, content=encoder.encode(speech).cpu().half())
+
     def save(self, path: PathLike) -> None:
-        if Path(path).suffix.lower() != SUFFIX:
-            raise InputError(f"{path}: a saved voice's name must end in {SUFFIX}")
+        check_name(path)
         tensors = {"mel": self.mel, "content": self.content, "contour": self.contour}
         tensors |= {f"adaptation.{name}": change for name, change in self.adaptation.items()}
         container.write(
@@ -80,12 +103,24 @@ class Voice:
 
     @classmethod
     def load(cls, path: PathLike) -> "Voice":
-        with container.reading(path, "voice") as (header, tensors):
+        with container.reading(local(path), "voice") as (header, tensors):
             mel, content, contour = (tensors.pop(name) for name in ("mel", "content", "contour"))
             adaptation = {name.removeprefix("adaptation."): change for name, change in tensors.items()}
             return cls(
                 Features(**header["features"]), mel, content, contour, adaptation, header["adapted_from"]
             )
+
+
+def check_name(path: PathLike) -> None:
+    if Path(path).suffix.lower() != SUFFIX:
+        raise InputError(f"{path}: a saved voice's name must end in {SUFFIX}")
+
+
+def _listed(reference: Audio | Sequence[Audio]) -> list[Audio]:
+    """A tuple is several references, unless it is (samples, rate)."""
+    is_array = isinstance(reference, tuple) and len(reference) == 2 and isinstance(reference[1], Number)
+    several = isinstance(reference, list | tuple) and not is_array
+    return list(cast(Sequence[Audio], reference)) if several else [cast(Audio, reference)]
 
 
 def _pieces(reference: Audio) -> list[Tensor]:

@@ -33,17 +33,22 @@ def page(converter: VoiceConverter) -> gr.Blocks:
         try:
             voice = converter.voice(reference, adapt)
             wave = converter.convert(
-                source, voice, keep_pitch=keep_pitch, pitch_shift=pitch_shift, speed=speed
+                source,
+                voice,
+                keep_pitch=keep_pitch,
+                pitch_shift=pitch_shift,
+                speed=speed,
+                rate=converter.output_rate,
             )
         except InputError as error:
             message = str(error).replace(source, Path(source).name).replace(reference, Path(reference).name)
             raise gr.Error(html.escape(message), print_exception=False) from None
         samples = (wave * 32767).round().astype(np.int16)  # Gradio would rescale floats to full level.
         return (
-            (SAMPLE_RATE, samples),
+            (converter.output_rate, samples),
             spectrogram(source),
             spectrogram(reference),
-            spectrogram((wave, SAMPLE_RATE)),
+            spectrogram((wave, converter.output_rate)),
         )
 
     blocks = gr.Blocks(title="dddmvc", analytics_enabled=False, delete_cache=(3600, 86_400))

@@ -3,10 +3,11 @@
 import logging
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dddmvc.cli import run
-from dddmvc.cli.options import add_controls, add_output_format, path
+from dddmvc.cli.options import add_controls, add_hardware, add_output_format, path
 from dddmvc.training.options import add_preset
 from linear_baselines.settings import Settings
 
@@ -67,7 +68,7 @@ def _add_fitting(parser: ArgumentParser) -> None:
         "--other-speakers", type=path, nargs="+", default=[], help="a folder each, for the factorisation"
     )
     parser.add_argument("--model", help="the feature space: compact (the default), paper or a folder")
-    parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    add_hardware(parser, "of the encoder; auto: bfloat16 if the hardware has it, unless --as-published")
     parser.add_argument(
         "--cache", type=path, default="~/.cache/dddmvc", help="for features (default: %(default)s)"
     )
@@ -88,20 +89,33 @@ def _add_fitting(parser: ArgumentParser) -> None:
 
 def _converter(options: Namespace) -> "FittedConverter":
     from linear_baselines.converter import FittedConverter
-    from linear_baselines.space import FeatureSpace
+    from linear_baselines.space import FeatureSpace, precision_for
 
     if getattr(options, "fitted", None):
-        return FittedConverter.load(options.fitted, options.model, options.device, options.cache)
+        return FittedConverter.load(
+            options.fitted, options.model, options.device, options.cache, options.precision
+        )
     chosen = {setting.name: getattr(options, setting.name) for setting in fields(Settings)}
     settings = Settings.of(chosen.pop("method") or "linear", options.as_published, **chosen)
-    space = FeatureSpace(options.model or "compact", options.device, options.cache)
+    precision = precision_for(options.precision, options.as_published)
+    space = FeatureSpace(options.model or "compact", options.device, options.cache, precision)
     return FittedConverter.fit(
         space, settings, options.source_speech, options.target_speech, options.other_speakers
     )
 
 
+def _speech(options: Namespace) -> list[Path]:
+    return [*options.source_speech, *options.target_speech, *options.other_speakers]
+
+
 def _fit(options: Namespace) -> None:
     """Fit a converter from one speaker to another and save it."""
+    from dddmvc.batch import guard_audio
+    from linear_baselines.converter import check_output
+    from linear_baselines.space import vocoder_file
+
+    guard_audio([vocoder_file(options.model or "compact"), *_speech(options)]).claim(options.output)
+    check_output(options.output)
     _converter(options).save(options.output)
     log.info("Wrote %s", options.output)
 
@@ -109,14 +123,19 @@ def _fit(options: Namespace) -> None:
 def _convert(options: Namespace) -> None:
     """Convert a file or a folder."""
     from dddmvc.batch import Batch
+    from linear_baselines.loudness import check_loudness
 
+    check_loudness(options.loudness)
     batch = Batch.of_source(options.source, [], options.output, options.format)
-    batch.check(options.rate, [*options.source_speech, *options.target_speech, *options.other_speakers])
+    batch.check(options.rate, _speech(options))
     controls = {name: getattr(options, name) for name in ("pitch_shift", "keep_pitch", "speed", "loudness")}
     converter = _converter(options)
+    rate = options.rate or converter.output_rate
     batch.run(
-        lambda job: converter.convert(job.source, seed=options.seed or 0, progress=True, **controls),
-        options.rate,
+        lambda job: converter.convert(
+            job.source, seed=options.seed or 0, rate=rate, progress=True, **controls
+        ),
+        rate,
     )
 
 

@@ -4,30 +4,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torchaudio.functional import vad
 
 from dddmvc.audio.decode import expand
-from dddmvc.audio.frames import HOP, SAMPLE_RATE
 from dddmvc.bundled import bundled
-from dddmvc.data.cache import CONTENT, PITCH, WAVE
+from dddmvc.data.cache import CONTENT, PITCH, WAVE, FeatureCache
 from dddmvc.data.corpus import Recording
-from dddmvc.devices import choose_device, native_bfloat16
+from dddmvc.devices import Precision, choose_device, use_bfloat16
 from dddmvc.errors import InputError
 from dddmvc.features.content import ContentEncoder
 from dddmvc.features.pitch import PitchRange
 from dddmvc.features.settings import Features
-from dddmvc.files import PathLike
+from dddmvc.files import PathLike, local
 from dddmvc.networks import HiFiGAN
 from dddmvc.networks.layers import fold_weight_norm
 from dddmvc.networks.vocoder import Vocoder
 from dddmvc.weights import official_names
 from dddmvc.weights.official import load_official
-from dddmvc.weights.parts import Part, model_folder
+from dddmvc.weights.parts import Part, model_folder, part_path
+from linear_baselines.loudness import speech_span
 
 WAVLM = "microsoft/wavlm-large"
 KNN_VC_URL = "https://github.com/bshall/knn-vc/releases/download/v0.1/prematch_g_02500000.pt"
@@ -36,23 +35,35 @@ CACHE = Path("~/.cache/dddmvc")
 
 @dataclass
 class Speaker:
-    """One speaker's (T, D) frames by file name, and their pitch range."""
+    """One speaker's (T, D) frames, how many of them each named file gave, and their pitch range."""
 
-    utterances: dict[str, Tensor]
+    frames: Tensor
+    lengths: dict[str, int]
     pitch: PitchRange | None
+
+    @property
+    def utterances(self) -> dict[str, Tensor]:
+        return dict(zip(self.lengths, self.frames.split(list(self.lengths.values())), strict=True))
 
 
 class FeatureSpace:
     """`compact` is bundled, `paper` is WavLM with kNN-VC's vocoder, and anything else is a folder."""
 
-    def __init__(self, model: PathLike = "compact", device: str | None = None, cache: Path = CACHE) -> None:
+    def __init__(
+        self,
+        model: PathLike = "compact",
+        device: str | None = None,
+        cache: Path = CACHE,
+        precision: Precision = "auto",
+    ) -> None:
         self.name, self.device, self.cache = str(model), choose_device(device), cache
+        self.precision, self.bfloat16 = precision, use_bfloat16(precision, self.device, trained_in_it=True)
+        file = vocoder_file(model)
         if model == "paper":
-            part = import_knn_vocoder(_downloaded(KNN_VC_URL))
+            part = import_knn_vocoder(_downloaded(KNN_VC_URL, file))
         else:
-            folder = bundled("checkpoints") / "linear-compact" if model == "compact" else model_folder(model)
-            self.name = self.name if model == "compact" else str(folder.resolve())
-            part = Part.load(folder, "vocoder")
+            self.name = self.name if model == "compact" else str(file.parent.resolve())
+            part = Part.load(file.parent, "vocoder")
         if part.frames != "content":
             raise InputError(
                 f"{model}: its vocoder reads {part.frames} frames, and the baselines need content"
@@ -62,27 +73,53 @@ class FeatureSpace:
 
     @cached_property
     def encoder(self) -> ContentEncoder:
-        return ContentEncoder(self.features).for_device(self.device, native_bfloat16(self.device))
+        return ContentEncoder(self.features).for_device(self.device, self.bfloat16)
 
     def read(self, speech: Sequence[PathLike], trim: bool = False) -> Speaker:
         """Files and folders of one speaker, through dddmvc's DataModule and its cache."""
         from dddmvc.data.crops import Cropping
         from dddmvc.data.module import SpeechData  # Lightning is slow to import; converting needs none.
 
-        files = [Path(file) for file in expand(speech) if not isinstance(file, tuple)]
-        for file in map(Path, speech):
+        files = [local(file) for file in expand(speech) if not isinstance(file, tuple)]
+        for file in map(local, speech):
             file.stat()  # A file that was asked for by name must exist.
-        data = SpeechData(Path(speech[0]), self.features, Cropping(content=True), self.cache)
-        utterances, contours = {}, []
+        data = SpeechData(Path(speech[0]), self.features, Cropping(), self.cache)
+        held, lengths, contours = (
+            bytearray(),
+            {},
+            [],
+        )  # One growing buffer, so that hours are never held twice.
         # Each file stands as its own speaker, so that its name comes back with its frames.
         stems = [file.stem for file in files]
         names = stems if len(set(stems)) == len(stems) else list(map(str, files))
         for found in data.prepare([Recording(*pair) for pair in zip(files, names, strict=True)], self.device):
-            frames, contour, wave = (data.cache.read(found.key, stream) for stream in (CONTENT, PITCH, WAVE))
-            kept = _speech_span(_tensor(wave).flatten().float()) if trim else slice(None)
-            utterances[found.speaker] = _tensor(frames[kept]).to(self.device)
-            contours.append(_tensor(contour))
-        return Speaker(utterances, PitchRange.of(torch.cat(contours)))
+            frames = self._content(data.cache, found.key)
+            frames = frames[speech_span(_wave(data.cache, found.key))] if trim else frames
+            held += frames.tobytes()
+            lengths[found.speaker] = len(frames)
+            contours.append(torch.from_numpy(np.array(data.cache.read(found.key, PITCH))))
+        pooled = torch.frombuffer(held, dtype=torch.float16).view(sum(lengths.values()), -1)
+        return Speaker(pooled.to(self.device), lengths, PitchRange.of(torch.cat(contours)))
+
+    def _content(self, cache: FeatureCache, key: str) -> NDArray[np.float16]:
+        """A recording's frames from this space's encoder, cached apart for each precision."""
+        stream = f"{CONTENT}_{'bfloat16' if self.bfloat16 else 'float32'}"
+        if cache.missing(key, [stream]):
+            cache.write(key, stream, self.encoder.encode(_wave(cache, key)))
+        return cache.read(key, stream)
+
+
+def precision_for(asked: Precision, as_published: bool) -> Precision:
+    """The papers ran their encoders in float32."""
+    return "float32" if asked == "auto" and as_published else asked
+
+
+def vocoder_file(model: PathLike) -> Path:
+    if model == "paper":
+        return Path(torch.hub.get_dir()) / "checkpoints" / KNN_VC_URL.rpartition("/")[2]
+    return part_path(
+        bundled("checkpoints") / "linear-compact" if model == "compact" else model_folder(model), "vocoder"
+    )
 
 
 def import_knn_vocoder(checkpoint: Path, encoder: str | None = None) -> Part:
@@ -92,8 +129,7 @@ def import_knn_vocoder(checkpoint: Path, encoder: str | None = None) -> Part:
     return Part("vocoder", generator, Features(encoder or WAVLM, 6), frames="content")
 
 
-def _downloaded(url: str) -> Path:
-    path = Path(torch.hub.get_dir()) / "checkpoints" / url.rpartition("/")[2]
+def _downloaded(url: str, path: Path) -> Path:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -103,11 +139,5 @@ def _downloaded(url: str) -> Path:
     return path
 
 
-def _speech_span(wave: Tensor) -> slice:
-    """The frames left by SoX-style voice detection at each end, or all if it would leave none."""
-    start, end = len(wave) - len(vad(wave, SAMPLE_RATE)), len(vad(wave.flip(0), SAMPLE_RATE))
-    return slice(start // HOP, end // HOP) if end // HOP > start // HOP else slice(None)
-
-
-def _tensor(array: Any) -> Tensor:
-    return torch.from_numpy(np.array(array))
+def _wave(cache: FeatureCache, key: str) -> Tensor:
+    return torch.from_numpy(cache.read(key, WAVE).astype(np.float32)).flatten()

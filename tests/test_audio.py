@@ -1,5 +1,7 @@
 """Decoding what users bring, levelling, and writing."""
 
+import signal
+
 import av
 import numpy as np
 import pytest
@@ -13,8 +15,9 @@ from dddmvc.audio import decode
 from dddmvc.audio.decode import audio_files, load
 from dddmvc.audio.frames import chunks
 from dddmvc.audio.level import PEAK, follow, frame_power, speech_level, standardise
+from dddmvc.audio.resample import resample
 from dddmvc.features.mel import log_mel
-from tests.helpers import hum
+from tests.helpers import SOURCE, hum
 
 
 def tones(rate, seconds=1.0):
@@ -178,3 +181,138 @@ def test_chunks_keep_each_frame_once(frames, size, context):
     kept = [range(frames)[chunk.read][chunk.keep] for chunk in chunks(frames, size, context)]
     assert [frame for part in kept for frame in part] == list(range(frames))
     assert all(part.start % 4 == 0 and len(part) <= size for part in kept)
+
+
+@given(st.integers(1, 3000), st.sampled_from([8000, 16000, 24000]), st.integers(8, 96))
+def test_resampling_keeps_the_duration(samples, rate, kilohertz):
+    assert len(resample(torch.ones(samples), rate, 1000 * kilohertz)) == round(
+        samples * 1000 * kilohertz / rate
+    )
+
+
+@pytest.mark.parametrize(("asked", "written"), [(None, 24000), (44100, 44100)])
+def test_samples_are_saved_with_their_rate(tmp_path, asked, written):
+    save(tmp_path / "a.wav", (tones(24000), 24000), asked)
+    assert soundfile.info(tmp_path / "a.wav").samplerate == written
+    assert_sounds_clean(load(tmp_path / "a.wav"))
+
+
+@pytest.mark.parametrize(
+    ("name", "rate"), [("a.wav", 44100), ("a.flac", 11025), ("a.mp3", 16000), ("a.ogg", 48000)]
+)
+def test_neither_a_new_rate_nor_a_codec_clips(tmp_path, name, rate):
+    square = PEAK * torch.sin(torch.arange(16000) * 0.11).sign()
+    save(tmp_path / name, square, rate)
+    assert 0.5 < load(tmp_path / name, rate).abs().max() < 0.995
+    assert square.max() == PEAK
+
+
+def test_a_leading_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    save("~/a.wav", CLEAN)
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert_sounds_clean(load("~/a.wav"))
+
+
+def encoded(folder, suffix, rate=48000, layout="mono"):
+    """The bytes of three seconds of `hum`."""
+    codec = {"wav": "pcm_s16le", "ogg": "libopus", "webm": "libopus", "m4a": "aac"}.get(suffix, suffix)
+    options = {"movflags": "faststart"} if suffix == "m4a" else {}
+    with av.open(folder / f"whole.{suffix}", "w", options=options) as media:
+        stream = media.add_stream(codec, rate, layout=layout)
+        frame = av.AudioFrame.from_ndarray(hum(3)[None].numpy(), "flt", "mono")
+        frame.sample_rate, frame.pts = 16000, 0
+        media.mux(stream.encode(frame) + stream.encode(None))
+    return (folder / f"whole.{suffix}").read_bytes()
+
+
+def loaded(folder, data):
+    (folder / "take").write_bytes(data)
+    return load(folder / "take")
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "m4a", "ogg", "webm"])
+def test_a_file_cut_short_gives_what_is_there_with_a_warning(tmp_path, caplog, suffix):
+    data = encoded(tmp_path, suffix, layout="stereo")
+    whole = loaded(tmp_path, data)
+    assert not caplog.messages
+    part = loaded(tmp_path, data[: len(data) * 3 // 4])
+    assert 1.9 < len(part) / 16000 < 2.4
+    torch.testing.assert_close(part[:24000], whole[:24000], atol=2e-3, rtol=0)
+    assert caplog.messages == [f"{tmp_path / 'take'}: the file is cut short; using the sound that is there"]
+
+
+@pytest.mark.parametrize(("suffix", "lost"), [("mp3", 300), ("m4a", 1500), ("ogg", 100)])
+def test_a_glitch_keeps_the_timing_and_is_named(tmp_path, caplog, suffix, lost):
+    data = encoded(tmp_path, suffix)
+    middle = len(data) // 2
+    wave = loaded(tmp_path, data[:middle] + bytes(lost) + data[middle + lost :])
+    assert len(wave) / 16000 == pytest.approx(3, abs=0.05)
+    (message,) = caplog.messages
+    assert "take: damaged at 1." in message
+
+
+def test_joined_and_padded_mp3s_lose_nothing(tmp_path, caplog):
+    data = encoded(tmp_path, "mp3")
+    assert len(loaded(tmp_path, data + data)) / 16000 == pytest.approx(6, abs=0.05)
+    assert len(loaded(tmp_path, data + bytes(5000))) / 16000 == pytest.approx(3, abs=0.02)
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    "formats", [[(44100, "stereo"), (22050, "mono")], [(8000, "mono"), (48000, "stereo")]]
+)
+def test_the_rate_and_channels_may_change(tmp_path, caplog, formats):
+    parts = [encoded(tmp_path, "aac", *each) for each in formats]
+    apart, together = torch.cat([loaded(tmp_path, part) for part in parts]), loaded(tmp_path, b"".join(parts))
+    assert len(together) == pytest.approx(len(apart), abs=10)
+    ours, expected = (log_mel(wave[:92160]).exp() for wave in (together, apart))
+    assert (ours - expected).norm() / expected.norm() < 0.1
+    assert not caplog.messages
+
+
+def test_ctrl_c_is_never_lost(tmp_path):
+    wave = 0.1 * torch.randn(16000 * 300)
+    save(tmp_path / "a.wav", wave)
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+
+    def interrupted(work, delay):
+        signal.setitimer(signal.ITIMER_VIRTUAL, delay)
+        while signal.getitimer(signal.ITIMER_VIRTUAL)[0]:
+            work()
+
+    try:
+        for attempt in range(10):
+            for work in (lambda: load(tmp_path / "a.wav"), lambda: save(tmp_path / "a.wav", wave)):
+                with pytest.raises(KeyboardInterrupt):
+                    interrupted(work, 0.003 + attempt / 1000)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.wav"]
+
+
+def test_a_knock_sets_neither_the_working_level_nor_the_results():
+    quiet = torch.cat([torch.zeros(8000), 0.03 * load(SOURCE)])
+    knocked = quiet.clone()
+    knocked[2000:2800] = 0.9 * torch.randn(800).sign() * torch.logspace(0, -3, 800)
+    ours, expected = standardise(knocked), standardise(quiet)
+    assert (ours[8000:] - expected[8000:]).norm() < 0.1 * expected.norm()
+    assert ours.abs().max() < 1
+    result = follow(expected, frame_power(knocked))
+    assert (result[8000 : len(quiet)] - quiet[8000:]).norm() < 0.1 * quiet.norm()
+
+
+@pytest.mark.parametrize("decibels", [-19, 19])
+def test_a_result_follows_the_source_from_passage_to_passage(decibels):
+    speech = load(SOURCE)[: 320 * 250]
+    source = 0.1 * torch.cat([speech, speech * 10 ** (decibels / 20)])
+    first, second = follow(torch.cat([speech, speech * 10 ** (decibels / 40)]), frame_power(source)).chunk(2)
+    assert 20 * (second.norm() / first.norm()).log10() == pytest.approx(decibels, abs=1)
+
+
+def test_a_clean_pause_is_not_raised_to_the_sources_noise():
+    clean = torch.cat([hum(1), 1e-4 * torch.randn(48000), hum(1)])
+    result = follow(clean.clone(), frame_power(clean + 0.3 * hum(1).std() * torch.randn(80000)))
+    assert result[24000:56000].std() < 2e-4

@@ -183,6 +183,48 @@ def test_published_settings_trim_and_set_the_loudness(space):
     assert float(loudness(wave[None], 16000)) == pytest.approx(-30, abs=0.2)
 
 
+@pytest.mark.parametrize("loudness", ["nan", "inf", "16"])
+def test_an_impossible_loudness_is_refused_before_fitting(tmp_path, loudness):
+    files = [f"--source={SOURCE}", "--target-speech=gone", f"--output={tmp_path / 'out.wav'}"]
+    with pytest.raises(SystemExit, match="the loudness in LUFS must be from -70 to 0"):
+        cli.main(["convert", *files, f"--loudness={loudness}"])
+
+
+@pytest.mark.parametrize(("folder", "cause"), [("used", "it is an input"), ("other", "holds a vocoder")])
+def test_a_fit_replaces_no_vocoder(space, tmp_path, folder, cause):
+    for name in ("used", "other"):
+        shutil.copytree(space.name, tmp_path / name)
+    output = tmp_path / folder / "vocoder.safetensors"
+    fitting = ["--method=knn", f"--target-speech={REFERENCE}", f"--cache={space.cache}"]
+    with pytest.raises(SystemExit, match=cause):
+        cli.main(["fit", *fitting, f"--model={tmp_path / 'used'}", f"--output={output}"])
+    assert Part.load(output.parent, "vocoder").frames == "content"
+
+
+def test_the_precision_is_float32_as_published_and_has_its_own_cache(space, corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("dddmvc.devices.native_bfloat16", lambda _: True)
+    fitting = ["--method=knn", "--no-vad", f"--target-speech={corpus / 'speaker0'}", f"--model={space.name}"]
+    fitted = []
+    for options in ([], ["--precision=float32"], ["--as-published"]):
+        cli.main(["fit", *fitting, *options, f"--cache={tmp_path}", f"--output={tmp_path / 'f.safetensors'}"])
+        fitted.append(FittedConverter.load(tmp_path / "f.safetensors"))
+    assert [each.space.bfloat16 for each in fitted] == [True, False, False]
+    default, asked, published = (each.frame_map.pool for each in fitted)
+    assert torch.equal(asked, published)
+    assert not torch.equal(asked, default)
+
+
+@pytest.mark.parametrize("method", ["linear", "orthogonal", "bias", "factorised", "gmm"])
+def test_running_sums_over_stored_frames_equal_one_pass(method, monkeypatch):
+    source, target = (torch.randn(2, 300, 8) + 2).half()
+    settings = Settings.of(method, rank=5)
+    whole = methods.fit(settings, {"a": source.float()}, {"a": target.float()})
+    for name, size in (("pairs._BLOCK", 256), ("pairs._ROWS", 7), ("factorisation._ROWS", 7)):
+        monkeypatch.setattr(f"linear_baselines.{name}", size)
+    summed = methods.fit(settings, {"a": source}, {"a": target})
+    torch.testing.assert_close(summed(source.float()), whole(source.float()), atol=1e-4, rtol=0)
+
+
 def test_analyze_draws_the_figures(space, corpus, tmp_path):
     from matplotlib.image import imread
 

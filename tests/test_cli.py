@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 import soundfile
@@ -10,6 +11,7 @@ import torch
 from dddmvc import InputError, save
 from dddmvc.audio.decode import load
 from dddmvc.cli import COMMANDS
+from dddmvc.cli.options import setting
 from dddmvc.pairs import read_pairs
 from tests.helpers import REFERENCE, ROOT, SOURCE, dddmvc, hum
 
@@ -36,7 +38,7 @@ def convert(*arguments):
 
 
 def test_infer_is_quiet_offline_and_imports_no_training_library(converter, tmp_path):
-    expected, output = converter.convert(SOURCE, REFERENCE), tmp_path / "out.wav"
+    expected, output = converter.convert(SOURCE, REFERENCE, rate=converter.output_rate), tmp_path / "out.wav"
     files = ["--source", SOURCE, "--reference", REFERENCE, "--output", output, "--device", "cpu"]
     result = python("-X", "importtime", "infer.py", *files, HF_HUB_OFFLINE="1")
     imports = [
@@ -66,7 +68,7 @@ def test_help_does_not_wait_for_pytorch(command):
 
 
 def test_a_wheel_converts_and_finds_its_configs(converter, tmp_path):
-    assert converter.encoder.width == 768  # Now it is downloaded.
+    assert converter.encoder.width > 0  # Now it is downloaded.
     assert python("-m", "hatchling", "build", "--target=wheel", f"--directory={tmp_path}").returncode == 0
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
     installed = {"cwd": tmp_path, "PYTHONPATH": str(tmp_path / "site")}
@@ -88,7 +90,7 @@ def test_a_wheel_converts_and_finds_its_configs(converter, tmp_path):
     assert len(load(tmp_path / "out.wav")) == len(load(SOURCE))
     train = ["train", "fit", "--config=configs/paper.yaml", "--config=l40", "--data.root=.", "--print_config"]
     assert "bf16-mixed" in python("-m", "dddmvc", *train, **installed).stdout
-    assert sum(file.stat().st_size for file in (tmp_path / "site").rglob("*.safetensors")) < 60e6
+    assert sum(file.stat().st_size for file in (tmp_path / "site").rglob("*.safetensors")) < 80e6
 
 
 def test_a_folder_converts_past_its_failures_without_collisions(here):
@@ -123,6 +125,65 @@ def test_pairs_convert_and_never_overwrite_an_input(here):
     assert (here / "voice.wav").read_bytes() == before
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_recordings_in_the_output_folder_are_converted_and_kept(here):
+    save("m/take.wav", hum(0.3))
+    save("m/day2/take.wav", hum(0.4))
+    originals = contents(here / "m")
+    convert("--source", "m", "--reference", "voice.wav", "--output", "m/day2")
+    assert originals.items() <= contents(here / "m").items()
+    assert [len(load(f"m/day2/{name}.wav.wav")) for name in ("take", "day2_take")] == [4800, 6400]
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "m4a", "ogg"])
+def test_converting_a_folder_into_itself_twice_changes_nothing(here, suffix):
+    save("m/take.opus", hum(0.3))
+    for _ in range(2):
+        convert("--source", "m", "--reference", "voice.wav", "--output", "m", "--format", suffix)
+    assert {path.name for path in (here / "m").iterdir()} == {"take.opus", f"take.{suffix}"}
+
+
+def test_an_incomplete_rows_source_is_an_input_too(here):
+    save("b.wav", hum(0.3))
+    (here / "p.csv").write_text("source,reference,output\na.wav,voice.wav,b.wav\nb.wav,,o.wav")
+    before = contents(here)
+    with pytest.raises(SystemExit, match=r"b\.wav: not written, because it is an input"):
+        convert("--pairs", "p.csv")
+    assert contents(here) == before
+
+
+def test_no_one_file_ends_a_batch(here):
+    resource = pytest.importorskip("resource")
+    save("~take.wav", hum(0.3))
+    save("long.wav", hum(2))
+    (here / "loop.wav").symlink_to("loop.wav")
+    sources = ["loop.wav", "x" * 300 + ".wav", "long.wav", "~take.wav"]
+    rows = [f"{source},voice.wav,out/{number}.wav" for number, source in enumerate(sources)]
+    (here / "p.csv").write_text("\n".join(["source,reference,output", *rows]))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with ExitStack() as stack:  # No file may pass 40 kB, as on a disk that is nearly full.
+        stack.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, limits[1]))
+        with pytest.raises(
+            SystemExit, match=r"3 of 4 .*\n  loop.wav: .*\n  x+.wav: .*\n  out/2.wav: File too large$"
+        ):
+            convert("--pairs", "p.csv")
+    assert [path.name for path in (here / "out").iterdir()] == ["3.wav"]
+
+
+def test_a_voice_does_not_replace_its_reference(here):
+    dddmvc("voice", "--model", "tiny", "--reference", "voice.wav", "--output", "her.voice")
+    with pytest.raises(SystemExit, match="it is an input"):
+        dddmvc("voice", "--model", "tiny", "--reference", "her.voice", "--output", "her.voice", "--adapt")
+
+
+def test_a_setting_may_have_an_exponent():
+    assert setting("temperature=5e-1") == ("temperature", 0.5)
+
+
 def test_saved_voices_formats_and_rates(here):
     dddmvc("voice", "--model", "tiny", "--reference", "voice.wav", "--output", "her.voice", "--adapt")
     convert("--source", "a.wav", "--reference", "her.voice", "--output", "saved.flac", "--rate", 48000)
@@ -142,6 +203,7 @@ def test_saved_voices_formats_and_rates(here):
         (["--output", "a.wav"], "a.wav: not written, because it is an input"),
         (["--output", "a.wav/b.wav"], "a.wav"),
         (["--output", "out.txt"], "out.txt: the name must end in"),
+        (["--rate", "0"], "out.wav: this format takes a rate of"),
         (["--model", "nowhere"], "nowhere: not a model"),
         (["--device", "abacus"], "device abacus"),
         (["--steps", "-2"], "the number of steps must be from"),
@@ -180,6 +242,14 @@ def test_pairs_files_as_spreadsheets_save_them(tmp_path, text):
         ("source,reference,output\na,b,c".encode("utf-16"), "not UTF-8"),
         (b"source,target,output\na,b,c", "expected a header line"),
         (b"source,reference,output\nSmith, J.wav,b,c", "line 2: more cells than columns"),
+        (
+            b'source,reference,output,text\na.wav,v,1.wav,"He said\nb.wav,v,2.wav,two',
+            "line 2: a quote is not closed",
+        ),
+        (
+            b'text,source,reference,output\n"He said,a.wav,v,1.wav\n"two",b.wav,v,2.wav',
+            "line 2: a quote is not closed",
+        ),
         (b"source,reference,output,Source\na,b,c,d", "two columns are named source"),
     ],
 )

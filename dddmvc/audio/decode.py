@@ -1,9 +1,10 @@
 """Any audio or video file, or an array with its rate, as one channel at 16 kHz."""
 
+import logging
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 
 import av
@@ -13,10 +14,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dddmvc.audio.frames import SAMPLE_RATE
-from dddmvc.errors import InputError
-from dddmvc.files import PathLike
+from dddmvc.audio.media import opened
+from dddmvc.audio.resample import Samples, frames_of, joined, resampled
+from dddmvc.errors import InputError, describe
+from dddmvc.files import PathLike, local
 
-Samples = NDArray[np.float32]
+log = logging.getLogger(__name__)
 Audio = PathLike | tuple[NDArray[np.generic] | Tensor, int]
 """A path, or (samples, rate) with samples shaped (L,), (channels, L) or (L, channels)."""
 
@@ -38,10 +41,17 @@ def audio_files(folder: Path) -> list[Path]:
         if current.resolve() in seen:
             continue
         seen.add(current.resolve())
-        for path in sorted(current.iterdir(), reverse=True):
-            if path.name.startswith("."):
-                continue
-            if path.is_dir():
+        try:
+            paths = [
+                path for path in sorted(current.iterdir(), reverse=True) if not path.name.startswith(".")
+            ]
+        except OSError as error:
+            if current == folder:
+                raise
+            log.warning("Skipped %s", describe(error))
+            continue
+        for path in paths:
+            if os.path.isdir(path):
                 pending.append(path)
             elif _SUFFIX.fullmatch(path.suffix):
                 found.append(path)
@@ -52,9 +62,9 @@ def expand(inputs: Iterable[Audio]) -> list[Audio]:
     """The inputs, with each folder replaced by its audio files."""
     expanded: list[Audio] = []
     for audio in inputs:
-        if isinstance(audio, tuple) or not Path(audio).is_dir():
+        if isinstance(audio, tuple) or not os.path.isdir(local(audio)):
             expanded.append(audio)
-        elif found := audio_files(Path(audio)):
+        elif found := audio_files(local(audio)):
             expanded += found
         else:
             raise InputError(f"{audio}: no audio files in it")
@@ -62,17 +72,30 @@ def expand(inputs: Iterable[Audio]) -> list[Audio]:
 
 
 def load(audio: Audio, rate: int = SAMPLE_RATE) -> Tensor:
-    """Decode to (L,) float32 at `rate`, mixed to one channel, without DC offset."""
+    """Decode to (L,) float32 at `rate`, mixed to one channel, without DC offset.
+
+    Of a damaged file it gives what plays, and logs a warning.
+    """
+    losses: set[str] = set()
+
+    def blocks() -> Iterator[Samples]:
+        frames = _array_frames(*audio) if isinstance(audio, tuple) else _file_frames(audio, losses)
+        return _checked(resampled(frames, rate), rate)
+
     with _blamed_on(audio):
-        wave = _mixed(lambda: _resampled(_frames(audio), rate))
+        wave = _mixed(blocks)
+    for loss in sorted(losses):
+        log.warning("%s: %s", name_of(audio), loss)
     wave -= wave.mean(dtype=np.float64)
     return torch.from_numpy(wave)
 
 
-def probe(path: PathLike) -> None:
-    """Raise what `load` would about the start of a file, without decoding the rest."""
-    with _blamed_on(path):
-        next(_file_frames(path), None)
+def probe(path: PathLike) -> str | None:
+    """Raise what `load` would about the start of a file, without decoding the rest. Gives its comment."""
+    with _blamed_on(path), opened(local(path)) as track:
+        _check_duration(track.seconds)
+        next(track.frames(), None)
+        return track.comment
 
 
 @contextmanager
@@ -92,21 +115,15 @@ def _check_duration(seconds: float) -> None:
         raise InputError(f"longer than the limit of {MAX_HOURS} hours; split it first")
 
 
-def _frames(audio: Audio) -> Iterator[av.AudioFrame]:
-    return _array_frames(*audio) if isinstance(audio, tuple) else _file_frames(audio)
-
-
-def _file_frames(path: PathLike) -> Iterator[av.AudioFrame]:
-    if Path(path).stat().st_size == 0:
-        raise InputError("the file is empty")
-    # A file object and an empty protocol list keep FFmpeg from following URLs and playlists.
-    options = {"protocol_whitelist": "none"}
-    with open(path, "rb") as file, av.open(file, "r", options=options, metadata_errors="ignore") as media:
-        stream = media.streams.best("audio")
-        if not isinstance(stream, av.AudioStream):
-            raise InputError("the file has no sound track")
-        _check_duration((media.duration or 0) / av.time_base)
-        yield from media.decode(stream)
+def _file_frames(path: PathLike, losses: set[str]) -> Iterator[av.AudioFrame]:
+    with opened(local(path)) as track:
+        _check_duration(track.seconds)
+        yield from track.frames()
+        if track.damage:
+            more = " and later" if len(track.damage) > 1 else ""
+            losses.add(f"damaged at {track.damage[0]:.1f} s{more}; silence stands in for what was lost")
+        if track.cut_short:
+            losses.add("the file is cut short; using the sound that is there")
 
 
 def _array_frames(array: NDArray[np.generic] | Tensor, rate: int) -> Iterator[av.AudioFrame]:
@@ -115,56 +132,46 @@ def _array_frames(array: NDArray[np.generic] | Tensor, rate: int) -> Iterator[av
         raise InputError(f"expected samples in at most 8 channels, not shape {samples.shape}")
     if not 1_000 <= rate <= 768_000:
         raise InputError(f"{rate} is not a sample rate in Hz")
-    if samples.size == 0:
-        return
     if samples.shape[0] > samples.shape[1]:
         samples = samples.T
     _check_duration(samples.shape[1] / rate)
-    scale = float(np.iinfo(samples.dtype.name).max) + 1 if samples.dtype.kind in "iu" else 1.0
-    for start in range(0, samples.shape[1], 1 << 20):
-        block = np.ascontiguousarray(samples[:, start : start + (1 << 20)].T / scale, np.float32)
-        frame = av.AudioFrame.from_ndarray(block.reshape(1, -1), format="flt", layout=f"{len(samples)}c")
-        frame.sample_rate = int(rate)
-        yield frame
+    return frames_of(samples, rate) if samples.size else iter(())
 
 
-def _resampled(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[Samples]:
-    """Blocks of (channels, samples) at `rate`."""
-    resampler = av.AudioResampler(format="flt", rate=rate, frame_size=rate)
+def _checked(blocks: Iterable[Samples], rate: int) -> Iterator[Samples]:
     total = 0
-    for frame in chain(frames, [None]):
-        for block in resampler.resample(frame):
-            samples = np.asarray(block.to_ndarray(), np.float32).reshape(block.samples, -1).T
-            if not np.isfinite(samples).all():
-                raise InputError("some samples are not finite numbers")
-            total += block.samples
-            _check_duration(total / rate)
-            yield samples
+    for block in blocks:
+        if not np.isfinite(block).all():
+            raise InputError("some samples are not finite numbers")
+        total += block.shape[1]
+        _check_duration(total / rate)
+        yield block
+    if not total:
+        raise InputError("it holds no samples")
 
 
 def _mixed(blocks: Callable[[], Iterator[Samples]]) -> Samples:
-    """Mix down so that a silent channel does not dim the sound, nor an inverted one cancel it.
+    """Several channels are read twice, first for their covariance, so that they are never all held."""
+    covariances: dict[int, NDArray[np.float64]] = {}
 
-    Several channels are read twice, first for their covariance, so that they are never all held.
-    """
-    rest = blocks()
-    first = next(rest, None)
-    if first is None:
-        raise InputError("it holds no samples")
-    if len(first) == 1:
-        return _joined(block[0] for block in chain([first], rest))
-    centred = (block - block.mean(1, np.float64, keepdims=True) for block in chain([first], rest))
-    covariance = np.sum([block @ block.T for block in centred], axis=0)
+    def mono() -> Iterator[Samples]:
+        for block in blocks():
+            if len(block) == 1:
+                yield block[0]
+            else:
+                centred = block - block.mean(1, np.float64, keepdims=True)
+                covariances[len(block)] = covariances.get(len(block), 0) + centred @ centred.T
+
+    wave = joined(mono())
+    if not covariances:
+        return wave
+    weights = {1: np.ones(1, np.float32)} | {count: _weights(each) for count, each in covariances.items()}
+    return joined(weights[len(block)] @ block for block in blocks())
+
+
+def _weights(covariance: NDArray[np.float64]) -> Samples:
+    """Of each channel, so that a silent one does not dim the sound, nor an inverted one cancel it."""
     level = np.sqrt(np.diag(covariance)) + 1e-20
     loudest = level.argmax()
     inverted = covariance[loudest] < -0.5 * level * level[loudest]
-    weights = (np.where(inverted, -1, 1) * level[loudest] / level.sum()).astype(np.float32)
-    return _joined(weights @ block for block in blocks())
-
-
-def _joined(blocks: Iterable[Samples]) -> Samples:
-    """Concatenate into one growing buffer, so that a long file is never held twice."""
-    buffer = bytearray()
-    for block in blocks:
-        buffer += block.tobytes()
-    return np.frombuffer(buffer, np.float32)
+    return np.asarray(np.where(inverted, -1, 1) * level[loudest] / level.sum(), np.float32)

@@ -12,6 +12,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 SAMPLE_RATE = 16_000
+"""Of all analysis. A vocoder has its own."""
+LOWEST_RATE, HIGHEST_RATE = 8_000, 192_000
+"""Of what is written."""
 HOP = 320
 FRAME_RATE = SAMPLE_RATE // HOP
 PITCH_PER_FRAME = 4

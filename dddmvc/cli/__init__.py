@@ -20,7 +20,8 @@ COMMANDS = {
     "ablate": "train and score a grid of settings",
 }
 _EXTRAS = {"gradio": "'.[serve]'", "speechbrain": "speechbrain"} | dict.fromkeys(
-    ["rapidfuzz", "resemblyzer", "speechmos", "librosa"], "'.[evaluate]'"
+    ["rapidfuzz", "resemblyzer", "speechmos", "librosa", "distillmos", "utmos_pytorch", "jinja2"],
+    "'.[evaluate]'",
 )
 
 

@@ -61,6 +61,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         batch = Batch.of_source(options.source, options.reference, options.output, options.format)
     batch.check(options.rate, options.blend or [])
     converter = VoiceConverter.from_pretrained(options.model, options.device, options.precision)
+    rate = options.rate or converter.output_rate
     settings = {name: getattr(options, name) for name in _PASSED_ON}
     blend = converter.voice(options.blend, options.adapt) if options.blend else None
 
@@ -69,8 +70,10 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         return converter.voice([*references], options.adapt)
 
     def convert(job: Job) -> Wave:
-        return converter.convert(job.source, voice(job.references), blend=blend, progress=True, **settings)
+        return converter.convert(
+            job.source, voice(job.references), blend=blend, rate=rate, progress=True, **settings
+        )
 
     if not options.pairs:
         voice(batch.jobs[0].references)  # If the one voice is unusable, say so once.
-    batch.run(convert, options.rate)
+    batch.run(convert, rate)

@@ -4,30 +4,30 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-import yaml
+from dddmvc.files import local
+from dddmvc.yaml_files import parse_value
 
 
 def path(text: str) -> Path:
-    return Path(text).expanduser()
+    return local(text)
 
 
 def add_model(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--model", default="compact", help="compact (the default), or a model's or a run's folder"
     )
-    parser.add_argument(
-        "--precision",
-        choices=["auto", "float32", "bfloat16"],
-        default="auto",
-        help="auto: bfloat16 if the hardware has it and the model was trained in it",
-    )
+    add_hardware(parser, "auto: bfloat16 if the hardware has it and the model was trained in it")
+
+
+def add_hardware(parser: ArgumentParser, auto: str) -> None:
+    parser.add_argument("--precision", choices=["auto", "float32", "bfloat16"], default="auto", help=auto)
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
 
 
 def add_output_format(parser: ArgumentParser) -> None:
     formats = ["wav", "flac", "mp3", "m4a", "ogg", "opus"]
     parser.add_argument("--format", choices=formats, default="wav", help="of the files written into a folder")
-    parser.add_argument("--rate", type=int, default=16_000, help="sample rate of the output (default: 16000)")
+    parser.add_argument("--rate", type=int, help="sample rate of the output (default: the vocoder's own)")
 
 
 def add_controls(parser: ArgumentParser) -> None:
@@ -50,7 +50,4 @@ def add_scorers(parser: ArgumentParser) -> None:
 def setting(text: str) -> tuple[str, Any]:
     """NAME=VALUE, with the value read as YAML."""
     name, value = text.split("=", 1)
-    try:
-        return name, yaml.safe_load(value)
-    except yaml.YAMLError:
-        return name, value
+    return name, parse_value(value)

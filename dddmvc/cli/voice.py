@@ -13,8 +13,12 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add_model(parser)
     options = parser.parse_args(arguments)
 
+    from dddmvc.batch import guard_audio
     from dddmvc.converter import VoiceConverter
+    from dddmvc.voice import check_name
 
+    check_name(options.output)
+    guard_audio(options.reference).claim(options.output)
     converter = VoiceConverter.from_pretrained(options.model, options.device, options.precision)
     converter.voice(options.reference, options.adapt).save(options.output)
     logging.getLogger(__name__).info("Wrote %s", options.output)
