@@ -19,7 +19,7 @@ COMMANDS = {
     "evaluate": "score a converter, or any system's outputs",
     "ablate": "train and score a grid of settings",
 }
-_EXTRAS = {"gradio": "'.[serve]'", "speechbrain": "speechbrain"} | dict.fromkeys(
+_EXTRAS = {"speechbrain": "speechbrain"} | dict.fromkeys(
     ["rapidfuzz", "resemblyzer", "speechmos", "librosa", "distillmos", "utmos_pytorch", "jinja2"],
     "'.[evaluate]'",
 )

@@ -1,0 +1,1 @@
+"""The web page: record or upload, convert, compare and download."""
