@@ -3,7 +3,8 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from dddmvc.cli.options import add_scorers, path, setting
+from dddmvc.cli.options import path, setting
+from dddmvc.cli.scoring import add_scorers, chosen_scorers, once_each
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -21,18 +22,16 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
 
     from dddmvc.evaluation.ablation import Experiment
-    from dddmvc.evaluation.grid import read_grid
-    from dddmvc.evaluation.scorers import Scorers
+    from dddmvc.evaluation.grid import TRAINING_DATA, read_grid
+    from dddmvc.evaluation.report import PAGE
 
-    places = {
-        "train.data.root": options.data,
-        "protocol.pairs": options.pairs,
-        "protocol.corpus": options.corpus,
-    }
+    places = {TRAINING_DATA: options.data, "protocol.pairs": options.pairs, "protocol.corpus": options.corpus}
+    overrides = once_each(options.set, "a list such as [1,2] makes a run of each")
     variants = read_grid(
-        options.file, {key: str(value) for key, value in places.items() if value} | dict(options.set)
+        options.file, {key: str(value) for key, value in places.items() if value} | overrides
     )
     folder = options.output or Path("runs") / Path(options.file).stem
-    scorers = Scorers(options.recogniser, options.verifier, options.cache)
-    print(Experiment(folder, scorers, options.project).run(variants, options.gpus))
-    print(f"\nThe page is {folder / 'report.html'}")
+    print(
+        Experiment(folder, chosen_scorers(options), options.project).run(variants, options.gpus, options.file)
+    )
+    print(f"\nThe page is {folder / PAGE}")

@@ -1,30 +1,47 @@
-"""Score a converter on a pairs file or a corpus, or score the outputs that a pairs file lists."""
+"""Score and compare converters, and other tools' finished files, on a pairs file or a corpus."""
 
+import os
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dddmvc.cli.options import add_scorers, path, setting
+from dddmvc.cli.options import path, setting
+from dddmvc.cli.scoring import add_scorers, chosen_scorers, once_each
+from dddmvc.errors import SettingError
 
 if TYPE_CHECKING:
-    from dddmvc.evaluation.systems import Converter
+    from dddmvc.evaluation.systems import System
+
+_PROTOCOL = ("pairs", "corpus", "reference_seconds", "targets", "utterances", "limit")
+_ADVICE = "give each system its own, as in: --model compact steps=2 --model compact steps=30"
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
     where = parser.add_mutually_exclusive_group(required=True)
-    where.add_argument("--pairs", type=path, help="a CSV of source, reference, output and optionally text")
+    where.add_argument("--pairs", type=path, help="a CSV of source, reference and optionally output and text")
     where.add_argument("--corpus", type=path, help="a folder of speakers, among whom conversions are drawn")
     parser.add_argument("--output", type=path, required=True, help="a folder for the results")
-    parser.add_argument(
-        "--model", action="append", default=[], help="a DDDM-VC model to convert with; repeatable"
+    systems = parser.add_argument_group("systems, each repeatable")
+    for flag, what, meaning in (
+        ("--model", "MODEL", "a DDDM-VC model to convert with, and its own settings"),
+        ("--system", "CLASS", "a converter's class path, and its own settings"),
+    ):
+        words = (f"[NAME=]{what}", "SETTING=VALUE")
+        systems.add_argument(flag, action="append", nargs="+", default=[], metavar=words, help=meaning)
+    systems.add_argument(
+        "--outputs",
+        action="append",
+        default=[],
+        metavar="NAME=DIR",
+        help="another tool's finished files, named as in the output column",
     )
-    parser.add_argument("--system", action="append", default=[], help="a converter's class path; repeatable")
-    parser.add_argument(
+    systems.add_argument(
         "--set",
         type=setting,
         action="append",
         default=[],
-        metavar="NAME=VALUE",
-        help="for every system, such as adapt=true",
+        metavar="SETTING=VALUE",
+        help="for every system that has this setting, such as adapt=true",
     )
     parser.add_argument(
         "--reference-seconds", type=float, help="cut the reference (default from a corpus: 10)"
@@ -40,51 +57,64 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add_scorers(parser)
     options = parser.parse_args(arguments)
 
-    from dddmvc.errors import InputError
-    from dddmvc.evaluation.report import log_to_wandb, write_report
-    from dddmvc.evaluation.scorers import Scorers
-    from dddmvc.evaluation.scoring import Result, reference_results, run_system, score
-    from dddmvc.evaluation.systems import CopySynthesis
+    from dddmvc.evaluation.comparison import compare
+    from dddmvc.evaluation.report import PAGE, log_to_wandb, write_report
     from dddmvc.evaluation.trials import Protocol
 
-    chosen = {
-        name: getattr(options, name)
-        for name in ("pairs", "corpus", "reference_seconds", "targets", "utterances", "limit")
-    }
-    trials = Protocol(**chosen).trials(options.cache)
-    scorers = Scorers(options.recogniser, options.verifier, options.cache, options.device)
-    if options.corpus and not (options.model or options.system):
-        options.model = ["compact"]
-    systems = _systems(options)
-    results = {}
-    if not systems:
-        outputs = [trial.output for trial in trials if trial.output]
-        if len(outputs) < len(trials):
-            raise InputError(f"{options.pairs}: some rows name no output; to convert them, add --model")
-        results["outputs"] = Result("unknown", score(trials, outputs, scorers))
-    systems["copy synthesis"] = CopySynthesis(
-        options.model[0] if options.model else "compact", options.device
-    )
-    for number, (name, system) in enumerate(systems.items()):
-        results[name] = run_system(system, trials, scorers, options.output / "audio" / str(number))
-    results |= reference_results(trials, scorers)
-
-    method = {
-        "data": options.pairs or options.corpus,
-        "recogniser": options.recogniser,
-        "verifier": options.verifier,
-    }
-    method |= dict(options.set)
-    print(write_report(results, options.output, method))
-    log_to_wandb(results, options.output, project=options.project, name=options.output.name, config=method)
-    print(f"\nThe page is {options.output / 'report.html'}")
+    protocol = Protocol(**{name: getattr(options, name) for name in _PROTOCOL})
+    evaluation = compare(_systems(options), protocol, chosen_scorers(options, options.device), options.output)
+    print(write_report(evaluation, options.output))
+    log_to_wandb(evaluation, options.output, project=options.project, name=options.output.name)
+    print(f"\nThe page is {options.output / PAGE}")
 
 
-def _systems(options: Namespace) -> dict[str, "Converter"]:
-    from dddmvc.evaluation.systems import build_system
+def _systems(options: Namespace) -> "dict[str, System | Path]":
+    """Models, then classes, then folders, by name."""
+    from dddmvc.evaluation.comparison import LISTED
+    from dddmvc.evaluation.results import RESERVED
+    from dddmvc.evaluation.settings import check, takes
+    from dddmvc.evaluation.systems import Diffusion, System, system_class
 
-    settings: dict[str, Any] = dict(options.set) | ({"device": options.device} if options.device else {})
-    models = {model: build_system("Diffusion", settings | {"model": model}) for model in options.model}
-    return models | {
-        class_path.rpartition(".")[2]: build_system(class_path, settings) for class_path in options.system
-    }
+    chosen: list[tuple[str, type, dict[str, Any]]] = []
+    for first, *words in options.model or ([["compact"]] if options.corpus and not options.system else []):
+        name, model = _named(first)
+        chosen.append((name or " ".join([model, *words]), Diffusion, _own(words) | {"model": model}))
+    for first, *words in options.system:
+        name, class_path = _named(first)
+        kind = system_class(class_path)
+        chosen.append((name or " ".join([kind.__name__, *words]), kind, _own(words)))
+
+    shared = once_each(options.set, _ADVICE)
+    for key, value in shared.items():
+        if not any(takes(kind, key) and key not in own for _, kind, own in chosen):
+            if chosen:
+                check(chosen[0][1], {key: value})
+            reason = "every system that has it sets its own" if chosen else "there is no --model or --system"
+            raise SettingError(f"nothing uses --set {key}: {reason}")
+    shared = ({"device": options.device} if options.device else {}) | shared
+
+    named: list[tuple[str, System | Path]] = [
+        (name, System(kind, {k: v for k, v in shared.items() if takes(kind, k)} | own))
+        for name, kind, own in chosen
+    ]
+    named += [
+        (name or path(folder).name or folder, path(folder)) for name, folder in map(_named, options.outputs)
+    ]
+    names = [*RESERVED, LISTED, *(name for name, _ in named)]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise SettingError(
+            f"two rows would be called {twice[0]!r}; name each system, as in --model NAME=MODEL"
+        )
+    return dict(named)
+
+
+def _named(text: str) -> tuple[str, str]:
+    """NAME=THING, or a THING alone, which may be a path with = in it."""
+    name, _, thing = text.partition("=")
+    return (name, thing) if thing and not os.path.exists(path(text)) and "/" not in name else ("", text)
+
+
+def _own(words: list[str]) -> dict[str, Any]:
+    if loose := [word for word in words if "=" not in word]:
+        raise SettingError(f"{loose[0]} is not SETTING=VALUE; each system needs its own --model or --system")
+    return once_each(list(map(setting, words)), _ADVICE)

@@ -9,25 +9,57 @@ from argparse import ArgumentParser
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import cache
 from multiprocessing.queues import Queue
 from pathlib import Path
 from typing import Any
 
-from dddmvc.data.cache import digest
+from dddmvc.data.cache import digest, identity
+from dddmvc.data.corpus import scan
+from dddmvc.devices import choose_device, native_bfloat16
 from dddmvc.errors import InputError
 from dddmvc.evaluation.grid import Variant
-from dddmvc.evaluation.report import log_to_wandb, write_report
+from dddmvc.evaluation.judges import contents
+from dddmvc.evaluation.metrics import METRICS
+from dddmvc.evaluation.report import WRITTEN, log_to_wandb, write_report
+from dddmvc.evaluation.results import Evaluation, Result
 from dddmvc.evaluation.scorers import Scorers
-from dddmvc.evaluation.scoring import Result, reference_results, run_system
-from dddmvc.evaluation.systems import build_system
-from dddmvc.evaluation.trials import Protocol, Trial
-from dddmvc.files import atomic
+from dddmvc.evaluation.scoring import reference_results, run_system
+from dddmvc.evaluation.trials import Trial, fingerprint
+from dddmvc.files import Guard, local
 from dddmvc.training.options import add_preset
 from dddmvc.training.pipeline import fit
 from dddmvc.training.preset import Run, plan
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A variant with the folders of its results and of its training, each named after all it depends on."""
+
+    variant: Variant
+    trials: list[Trial]
+    results: Path
+    training: Path | None
+
+    def weights(self) -> str | None:
+        """Those that were trained, unless they have been cleared away."""
+        return (
+            contents(self.training / "model")
+            if self.training and (self.training / "model").is_dir()
+            else None
+        )
+
+    def done(self) -> Result | None:
+        try:
+            saved = Evaluation.load(self.results)
+        except InputError:
+            return None
+        return (
+            next(iter(saved.results.values())) if self.weights() in (None, saved.method["weights"]) else None
+        )
 
 
 @dataclass
@@ -38,16 +70,19 @@ class Experiment:
     scorers: Scorers
     project: str = "dddmvc"
 
-    def run(self, variants: Sequence[Variant], gpus: Sequence[str] = ()) -> str:
+    def run(self, variants: Sequence[Variant], gpus: Sequence[str] = (), file: str = "") -> str:
         """Finish every variant, one training at a time on each of `gpus`, and return the table."""
+        jobs = self.jobs(variants)
         pending = defaultdict(list)
-        for variant in variants:
-            if self._result_path(variant).exists():
-                log.info("Already done: %s, seed %d", variant.name, variant.seed)
-            else:
-                self._trials(variant)  # Mistakes show now, not after hours of training.
-                training = self.training(variant)
-                pending[training.output if training else self._result_path(variant)].append(variant)
+        for job in jobs:
+            if job.done():
+                log.info("Already done: %s, seed %d", job.variant.name, job.variant.seed)
+                continue
+            pending[job.training or job.results].append(job)
+            if not job.training:
+                job.variant.system().build()
+        # A fault in a model, a recording or a scorer shows by now, not after hours of training.
+        references = reference_results(jobs[0].trials, replace(self.scorers) if gpus else self.scorers)
         if gpus:
             context = multiprocessing.get_context("spawn")
             free = context.Queue()
@@ -60,46 +95,49 @@ class Experiment:
                 self._finish(sharing)
 
         results: dict[str, Result] = {}
+        for job in jobs:
+            (result,) = Evaluation.load(job.results).results.values()
+            pooled = results.setdefault(
+                job.variant.name, Result(result.setting, [], dict(job.variant.settings))
+            )
+            pooled.rows.extend(result.rows)
+            if "seed" in pooled.settings:
+                pooled.settings["seed"] = [v.seed for v in variants if v.name == job.variant.name]
+        protocol = variants[0].protocol()
+        method = {"experiment": file, "data": str(protocol.pairs or protocol.corpus)} | self.scorers.method()
+        return write_report(Evaluation(results | references, method), self.folder)
+
+    def jobs(self, variants: Sequence[Variant]) -> list[Job]:
+        """Check every variant, and name its folders after the contents of what goes into them."""
+        trials_of = cache(lambda protocol: protocol.trials(self.scorers.cache, self.folder))
+        key_of = cache(lambda protocol: fingerprint(trials_of(protocol)))
+        trainings: dict[str, Path] = {}
+        shared = [self.scorers.key(), list(METRICS), native_bfloat16(choose_device(self.scorers.device))]
+        jobs, read = [], set[Path]()
         for variant in variants:
-            result = Result(**json.loads(self._result_path(variant).read_bytes()))
-            results.setdefault(variant.name, Result(result.setting, [])).rows.extend(result.rows)
-        results |= reference_results(self._trials(variants[0]), self.scorers)
-        return write_report(results, self.folder, self._method())
+            protocol, system, training = variant.protocol(), variant.system(""), None
+            if variant.trains:
+                if (how := digest([sorted(variant.section("train").items()), variant.seed])) not in trainings:
+                    trainings[how] = self.folder / "models" / _key(self.training(variant, self.folder))[:10]
+                training = trainings[how]
+            own = [
+                system.kind.__qualname__,
+                sorted(system.settings.items()),
+                list(map(identity, system.files())),
+            ]
+            key = digest([own, training and training.name, key_of(protocol), shared])[:10]
+            name = re.sub(r"[^A-Za-z0-9=.]+", "-", variant.name)[:80]
+            jobs.append(
+                Job(variant, trials_of(protocol), self.folder / "results" / f"{name}-{key}", training)
+            )
+            read.update(system.files(), filter(None, [protocol.pairs]), *(t.files for t in jobs[-1].trials))
+        guard = Guard(read)
+        for name in WRITTEN:
+            guard.claim(self.folder / name)
+        return jobs
 
-    def _finish(self, sharing: list[Variant]) -> None:
-        """Train the model that these variants share, if any, and score each."""
-        if training := self.training(sharing[0]):
-            fit(training)
-        for variant in sharing:
-            log.info("Scoring %s, seed %d", variant.name, variant.seed)
-            settings = variant.section("system") | ({"model": str(training.model)} if training else {})
-            system = build_system(variant.settings.get("system", "Diffusion"), settings)
-            path = self._result_path(variant)
-            result = run_system(system, self._trials(variant), self.scorers, path.parent / "audio")
-            run = {
-                "project": self.project,
-                "group": self.folder.name,
-                "name": f"{variant.name} seed={variant.seed}",
-            }
-            log_to_wandb({variant.name: result}, path.parent, config=variant.settings | self._method(), **run)
-            with atomic(path) as partial:
-                partial.write_text(json.dumps(asdict(result)))
-
-    def _trials(self, variant: Variant) -> list[Trial]:
-        settings = variant.section("protocol")
-        paths: dict[str, Any] = {key: Path(settings[key]) for key in ("pairs", "corpus") if settings.get(key)}
-        try:
-            protocol = Protocol(**settings | paths)
-        except TypeError as error:
-            raise InputError(f"{variant.name}: {error}") from None
-        return protocol.trials(self.scorers.cache)
-
-    def training(self, variant: Variant) -> Run | None:
-        settings = variant.section("train")
-        if "config" not in settings:
-            return None
-        output = self.folder / "models" / digest([sorted(settings.items()), variant.seed])[:10]
-        settings = {"trainer.devices": 1, "data.cache": str(self.scorers.cache)} | settings
+    def training(self, variant: Variant, output: Path) -> Run:
+        settings = {"trainer.devices": 1, "data.cache": str(self.scorers.cache)} | variant.section("train")
         settings |= {
             "seed": variant.seed,
             "output": str(output),
@@ -112,18 +150,39 @@ class Experiment:
         add_preset(parser)
         return plan(*parser.parse_known_args(arguments))
 
-    def _method(self) -> dict[str, Any]:
-        return {"recogniser": self.scorers.recogniser, "verifier": self.scorers.verifier}
+    def _finish(self, sharing: list[Job]) -> None:
+        """Train the model that these jobs share, if any, and score each."""
+        if training := sharing[0].training:
+            fit(self.training(sharing[0].variant, training))
+        for job in sharing:
+            variant = job.variant
+            log.info("Scoring %s, seed %d", variant.name, variant.seed)
+            system = variant.system(str(training / "model") if training else None)
+            result = run_system(system.build(), job.trials, self.scorers, job.results / "audio")
+            origin = {"seed": variant.seed, "training": training.name} if training else {}
+            result = Result(result.setting, [row | origin for row in result.rows], variant.settings)
+            evaluation = Evaluation(
+                {variant.name: result}, self.scorers.method() | {"weights": job.weights()}
+            )
+            name = f"{variant.name} seed={variant.seed}"
+            log_to_wandb(evaluation, job.results, project=self.project, group=self.folder.name, name=name)
+            evaluation.save(job.results)
 
-    def _result_path(self, variant: Variant) -> Path:
-        """Named after the settings too, so that a run whose settings change is done again."""
-        key = digest([sorted(variant.settings.items()), self._method()])[:10]
-        return (
-            self.folder
-            / "results"
-            / f"{re.sub(r'[^A-Za-z0-9=.]+', '-', variant.name)[:80]}-{key}"
-            / "result.json"
-        )
+
+def _key(run: Run) -> str:
+    """Of all that decides the trained weights: the resolved settings, the speech and the starting models."""
+    stages: list[dict[str, Any]] = [stage.as_dict() for stage in run.stages]
+    for settings in stages:
+        data = settings["data"]
+        encoder = local(data["features"]["encoder"])
+        data |= {"root": _speech(local(data["root"])), "cache": None, "workers": None}
+        settings |= {"wandb": None, "encoder": encoder.is_dir() and contents(encoder)}
+        settings["model"].pop("parts", None)
+    return digest([stages, [model and contents(model) for model in (run.init, run.parts)]])
+
+
+def _speech(root: Path) -> str:
+    return digest([[recording.speaker, identity(recording.path)] for recording in scan(root)])
 
 
 def _claim_gpu(free: "Queue[str]") -> None:

@@ -1,44 +1,172 @@
-"""Error counts, the conversion EER and F0 correlation."""
+"""The table of metrics. It drives scoring, the intervals, the CSV, W&B and the page."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import fmean
+from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
-from rapidfuzz.distance import Levenshtein
+from dddmvc.audio.frames import SAMPLE_RATE
+from dddmvc.evaluation.conversions import Conversion
+from dddmvc.evaluation.measures import buzz, equal_error_rate, f0_correlation
+from dddmvc.evaluation.results import Row
 
-
-def edit_counts(truth: str, heard: str) -> dict[str, int]:
-    """Edits and lengths in words and in characters. Rates are total edits over total length."""
-    said, got = truth.split(), heard.split()
-    return {
-        "word_edits": Levenshtein.distance(said, got),
-        "words": len(said),
-        "character_edits": Levenshtein.distance(" ".join(said), " ".join(got)),
-        "characters": len(" ".join(said)),
-    }
+Pool = Callable[[Sequence[Row]], tuple[float, float]]
 
 
-def equal_error_rate(genuine: Sequence[float], converted: Sequence[float]) -> float:
-    """In percent: where a verifier rejects as many genuine scores as it accepts converted ones.
-
-    The ROC is interpolated linearly. 50 means that conversions pass for the real speaker.
+@dataclass(frozen=True)
+class Metric:
+    """Attributes:
+    title: Its column's heading.
+    meaning: A sentence for the reader of a report.
+    better: Which way is better.
+    measure: A conversion's score, or None; or, for a metric with a `pool`, the columns that it reads.
+    pool: The numerator and denominator of one speaker's rows. By default, those of their mean.
+    digits: Decimals shown.
+    speaker: The column that conversions are resampled by: the one they depend on most.
+    same_words: Whether it needs a clip that says what the source says.
+    each: Whether it means anything for a single conversion.
+    plotted: Whether the page draws it.
+    limits: The values it can take.
+    needs: What the data lack if it is empty. Without this, an empty metric is left out.
     """
-    if not len(genuine) or not len(converted):
-        return math.nan
-    thresholds = np.append(np.unique([*genuine, *converted]), np.inf)
-    rejected = np.searchsorted(np.sort(genuine), thresholds) / len(genuine)
-    accepted = 1 - np.searchsorted(np.sort(converted), thresholds) / len(converted)
-    return 100 * float(np.interp(0, rejected - accepted, accepted))
+
+    title: str
+    meaning: str
+    better: Literal["higher", "lower"]
+    measure: Callable[[Conversion], float | Row | None]
+    pool: Pool | None = None
+    digits: int = 2
+    speaker: Literal["source_speaker", "target_speaker"] = "target_speaker"
+    same_words: bool = False
+    each: bool = True
+    plotted: bool = True
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    needs: str = ""
 
 
-def f0_correlation(source: NDArray[np.float32], output: NDArray[np.float32]) -> float:
-    """Pearson's r of log F0 where both are voiced. NaN if the two do not line up in time."""
-    shared = min(len(source), len(output))
-    if max(len(source), len(output)) > 1.05 * shared + 16:
-        return math.nan
-    both = np.stack([source[:shared], output[:shared]]).astype(np.float64)
-    voiced = np.log(both[:, (both > 0).all(0)])
-    if voiced.shape[1] < 10 or np.ptp(voiced, axis=1).min() == 0:
-        return math.nan
-    return float(np.corrcoef(voiced)[0, 1])
+def totals(name: str, rows: Sequence[Row]) -> tuple[float, float]:
+    """A metric's numerator and denominator over one speaker's rows."""
+    if pool := METRICS[name].pool:
+        return pool(rows)
+    values = [row[name] for row in rows if not math.isnan(row.get(name, math.nan))]
+    return sum(values), len(values)
+
+
+def value(name: str, row: Row) -> float | None:
+    """A metric for one conversion."""
+    total, weight = totals(name, [row])
+    return total / weight if weight and METRICS[name].each else None
+
+
+def _ratio(total: str, weight: str, scale: float = 1) -> Pool:
+    return lambda rows: (scale * sum(r.get(total, 0) for r in rows), sum(r.get(weight, 0) for r in rows))
+
+
+def _error_rate(title: str, unit: str, plotted: bool = True) -> Metric:
+    return Metric(
+        title,
+        f"The {unit}s that the recogniser gets wrong, as a share of those said.",
+        "lower",
+        lambda clip: clip.edits,
+        _ratio(f"{unit}_edits", f"{unit}s", 100),
+        digits=1,
+        speaker="source_speaker",
+        same_words=True,
+        plotted=plotted,
+        limits=(0, math.inf),
+        needs="speech in a language that the recogniser knows",
+    )
+
+
+def _opinion(title: str, predictor: str, meaning: str, plotted: bool = True) -> Metric:
+    return Metric(
+        title, meaning, "higher", lambda clip: clip.scorers.opinion(predictor, clip.output), plotted=plotted
+    )
+
+
+def _verification(clip: Conversion) -> Row:
+    real = clip.trial.enrolment
+    genuine = [float(clip.voice(a) @ clip.voice(b)) for a, b in combinations(real, 2)]
+    return {"genuine": genuine, "converted": clip.cosines(real)}
+
+
+def _equal_error_rate(rows: Sequence[Row]) -> tuple[float, float]:
+    scores = ([score for row in rows for score in row.get(kind, [])] for kind in ("genuine", "converted"))
+    rate = equal_error_rate(*scores)
+    return (0, 0) if math.isnan(rate) else (rate, 1)
+
+
+def _buzz(clip: Conversion) -> Row:
+    frames = buzz(clip.source, clip.output)
+    return {"hiss_periodicity": float(frames.sum()), "hiss_frames": len(frames)}
+
+
+METRICS = {
+    "wer": _error_rate("WER %", "word"),
+    "cer": _error_rate("CER %", "character", plotted=False),
+    "similarity": Metric(
+        "Similarity",
+        "The cosine of the speaker embeddings of the output and the target.",
+        "higher",
+        lambda clip: fmean(clip.cosines(clip.trial.anchors)),
+        digits=3,
+    ),
+    "source_similarity": Metric(
+        "To source",
+        "The same cosine, to the source: how much of its voice leaks through.",
+        "lower",
+        lambda clip: clip.cosines([clip.trial.source])[0],
+        digits=3,
+        speaker="source_speaker",
+    ),
+    "eer": Metric(
+        "EER %",
+        "How often the verifier confuses conversions with real recordings of the target. 50 is ideal.",
+        "higher",
+        _verification,
+        _equal_error_rate,
+        digits=1,
+        each=False,
+        limits=(0, 100),
+        needs="four or more recordings of each target speaker",
+    ),
+    "distillmos": _opinion("Distill-MOS", "distillmos", "Predicted naturalness, from 1 to 5."),
+    "utmos": _opinion("UTMOS", "utmos", "Predicted naturalness of synthetic speech, from 1 to 5."),
+    "wvmos": _opinion("WV-MOS", "wvmos", "Predicted quality, from 1 to 5."),
+    "dnsmos": _opinion(
+        "DNSMOS", "dnsmos", "Predicted quality, from 1 to 5. It hears noise above all.", plotted=False
+    ),
+    "buzz": Metric(
+        "Buzz",
+        "How periodic the output is where the source hisses (s, f, sh). The source's own is the aim.",
+        "lower",
+        _buzz,
+        _ratio("hiss_periodicity", "hiss_frames"),
+        speaker="source_speaker",
+        same_words=True,
+        needs="sources with hissing sounds, and outputs that keep their timing",
+    ),
+    "f0_correlation": Metric(
+        "F0 r",
+        "The correlation of log pitch with the source's: how well the melody is kept.",
+        "higher",
+        lambda clip: f0_correlation(clip.scorers.f0(clip.source), clip.scorers.f0(clip.output)),
+        speaker="source_speaker",
+        same_words=True,
+        plotted=False,
+        limits=(-1, 1),
+        needs="voiced sources, and outputs that keep their timing",
+    ),
+    "rtf": Metric(
+        "RTF",
+        "Seconds of computing per second of speech, to a prepared voice.",
+        "lower",
+        lambda clip: clip.seconds and clip.seconds * SAMPLE_RATE / len(clip.output),
+        digits=3,
+        speaker="source_speaker",
+        plotted=False,
+        limits=(0, math.inf),
+    ),
+}

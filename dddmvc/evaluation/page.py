@@ -1,94 +1,92 @@
-"""The report as one HTML page that needs no other file."""
+"""The report as one HTML page."""
 
-import base64
-import io
+import json
 from collections.abc import Mapping
-from importlib.resources import files
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import jinja2
-from matplotlib.figure import Figure
-from matplotlib.image import imsave
+from matplotlib.ticker import MaxNLocator
 
-from dddmvc.audio.decode import load
-from dddmvc.audio.encode import save
-from dddmvc.audio.frames import SAMPLE_RATE
-from dddmvc.audio.level import standardise
-from dddmvc.evaluation.scoring import Result
-from dddmvc.evaluation.statistics import METRICS, Estimate, formatted
-from dddmvc.features.mel import log_mel
+from dddmvc.evaluation import clips
+from dddmvc.evaluation.metrics import METRICS, Metric, value
+from dddmvc.evaluation.names import Names
+from dddmvc.evaluation.results import REFERENCE_ROWS, Evaluation
+from dddmvc.evaluation.statistics import CAVEATS, Estimate, formatted
 
-EXAMPLES, MAX_SECONDS = 4, 20
 Summaries = Mapping[str, dict[str, Estimate]]
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
 
 
 def page(
-    results: Mapping[str, Result], summaries: Summaries, differences: Summaries, method: dict[str, Any]
+    evaluation: Evaluation, summaries: Summaries, differences: Summaries, listening: Any, folder: Path
 ) -> str:
-    template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    first = next(iter(results))
-    html: str = jinja2.Template(template, autoescape=True).render(
+    """`differences` are from the first system. The page's clips are written into `folder`."""
+    results, short = evaluation.results, Names(evaluation)
+    metrics = {name: m for name, m in METRICS.items() if any(name in own for own in summaries.values())}
+    settings = [result.settings for result in results.values() if result.settings]
+    common = {k: v for own in settings[:1] for k, v in own.items() if all(o.get(k) == v for o in settings)}
+    guessed = {row["trial"] for result in results.values() for row in result.rows if row.get("guessed")}
+    sounds = clips.write_clips(evaluation, folder)
+    return TEMPLATES.get_template("report.html").render(
         results=results,
+        method=evaluation.method,
+        common=common if len(settings) > 1 else {},
         summaries=summaries,
-        differences={name: differences[f"{name} − {first}"] for name in list(results)[1:]},
-        first=first,
-        metrics=METRICS,
+        differences=differences,
+        listening=listening,
+        metrics=metrics,
+        plots={name: _ticks(name, summaries) for name, metric in METRICS.items() if metric.plotted},
+        all_metrics=METRICS,
+        caveats=caveats(summaries, differences),
+        reference_rows={name: meaning for name, meaning in REFERENCE_ROWS.items() if name in results},
+        guessed=len(guessed),
+        outside=list(sounds.values()).count(None),
+        clips_folder=clips.FOLDER,
         formatted=formatted,
-        method=method,
-        plot=_plot(summaries),
-        examples=_examples(results),
+        short=short,
+        data=_conversions(evaluation, metrics, short) | {"clips": {k: v for k, v in sounds.items() if v}},
     )
-    return html
 
 
-def _plot(summaries: Summaries) -> str:
-    shown = ["wer", "similarity", "eer", "dnsmos"]
-    figure = Figure(figsize=(11, 0.9 + 0.3 * len(summaries)), dpi=130, layout="constrained")
-    for axes, metric in zip(figure.subplots(1, len(shown), sharey=True), shown, strict=True):
-        for row, summary in enumerate(summaries.values()):
-            if estimate := summary.get(metric):
-                axes.plot([estimate.low, estimate.high], [row, row], color="#9bb7d9", linewidth=3)
-                axes.plot(estimate.value, row, "o", color="#1d4f91")
-        axes.set(title=METRICS[metric].title, ylim=(len(summaries) - 0.5, -0.5))
-        axes.set_yticks(range(len(summaries)), list(summaries), parse_math=False)
-        axes.grid(axis="x", alpha=0.3)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png")
-    return _data_url("image/png", buffer.getvalue())
+def caveats(*tables: Summaries) -> dict[str, str]:
+    """Those that any estimate has, with their meanings."""
+    found = {estimate.caveat for table in tables for own in table.values() for estimate in own.values()}
+    return {caveat: meaning for caveat, meaning in CAVEATS.items() if caveat in found}
 
 
-def _examples(results: Mapping[str, Result]) -> list[dict[str, Any]]:
-    """A few trials, evenly spread, with every system's clip for each."""
-    rows = next(iter(results.values())).rows
-    examples = []
-    for row in rows[:: max(1, len(rows) // EXAMPLES)][:EXAMPLES]:
-        clips = [_clip("reference", {"output": row["reference"]})]
-        for name, result in results.items():
-            same = (
-                r
-                for r in result.rows
-                if (r["source"], r["target_speaker"]) == (row["source"], row["target_speaker"])
-            )
-            if own := next(same, None):
-                clips.append(_clip(name, own))
-        examples.append(row | {"clips": clips})
-    return examples
+def _ticks(metric: str, summaries: Summaries) -> list[float]:
+    """Round values that span every system's interval. There are none if no system has the metric."""
+    ends = [end for own in summaries.values() for end in own.get(metric, ())[:3] if end is not None]
+    if not ends:
+        return []
+    margin = 0 if max(ends) - min(ends) > 1e-6 else 10 ** -METRICS[metric].digits
+    return [float(tick) for tick in MaxNLocator(3).tick_values(min(ends), max(ends) + margin)]
 
 
-def _clip(name: str, row: dict[str, Any]) -> dict[str, Any]:
-    wave, picture = load(row["output"])[: MAX_SECONDS * SAMPLE_RATE], io.BytesIO()
-    imsave(picture, log_mel(standardise(wave)).T.numpy(), -7, 7, "magma", "jpeg", "lower")
-    with TemporaryDirectory() as folder:
-        save(Path(folder) / "clip.mp3", wave)
-        audio = (Path(folder) / "clip.mp3").read_bytes()
-    return row | {
-        "name": name,
-        "audio": _data_url("audio/mpeg", audio),
-        "picture": _data_url("image/jpeg", picture.getvalue()),
+def _conversions(evaluation: Evaluation, metrics: Mapping[str, Metric], short: Names) -> dict[str, Any]:
+    """Every row for the page's script. A cell is a place in `values`, since most are repeated."""
+    shown = {name: metric for name, metric in metrics.items() if metric.each}
+    places: dict[str, int] = {}
+    rows = []
+    for system, result in evaluation.results.items():
+        for row in result.rows:
+            cells = [
+                short(system),
+                row.get("seed"),
+                row["trial"],
+                f"{short(row['source_speaker'])} → {short(row['target_speaker'])}",
+                *row.get("marked", [None, None]),
+                row.get("guessed"),
+                *([short(row[role]), row["digests"][role]] for role in clips.PLAYED),
+            ]
+            scores = [score if (score := value(name, row)) is None else round(score, 4) for name in shown]
+            rows.append([places.setdefault(json.dumps(cell), len(places)) for cell in cells] + [scores])
+    return {
+        "metrics": [{"title": m.title, "digits": m.digits, "better": m.better} for m in shown.values()],
+        "values": list(map(json.loads, places)),
+        "rows": rows,
+        "folder": clips.FOLDER,
     }
-
-
-def _data_url(kind: str, data: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(data).decode()}"

@@ -1,73 +1,109 @@
-"""Writing results: `metrics.json`, `conversions.csv`, `report.html`, a text table and a W&B run."""
+"""Writing results: JSON, a CSV, the page, a text table and a W&B run."""
 
 import csv
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import wandb
 
-from dddmvc.evaluation.page import page
-from dddmvc.evaluation.scoring import Result
-from dddmvc.evaluation.statistics import METRICS, comparisons, formatted, summarise
+from dddmvc.evaluation import clips
+from dddmvc.evaluation.metrics import METRICS, value
+from dddmvc.evaluation.names import Names
+from dddmvc.evaluation.page import Summaries, caveats, page
+from dddmvc.evaluation.results import SCORES, Evaluation
+from dddmvc.evaluation.statistics import difference, formatted, summarise
 from dddmvc.files import atomic
-from dddmvc.training.tracking import wandb_mode
+from dddmvc.wandb_login import offer_for_sync, wandb_mode
 
-_COLUMNS = ["system", "source", "reference", "output", "source_speaker", "target_speaker", "text", "heard"]
-_COLUMNS += ["word_edits", "words", "character_edits", "characters"]
-_COLUMNS += ["similarity", "source_similarity", "dnsmos", "f0_correlation", "rtf"]
+METRICS_FILE, CONVERSIONS, PAGE = "metrics.json", "conversions.csv", "report.html"
+WRITTEN = (METRICS_FILE, CONVERSIONS, PAGE, SCORES, clips.FOLDER)
+"""All that a report writes in its folder."""
 
 
-def write_report(results: Mapping[str, Result], folder: Path, method: dict[str, Any]) -> str:
-    """Write the three files and return the table in Markdown. The first system is the headline."""
+def write_report(evaluation: Evaluation, folder: Path) -> str:
+    """Write the files and return the table in Markdown. The first system is the headline."""
+    results, first = evaluation.results, next(iter(evaluation.results))
     summaries = {name: summarise(result.rows) for name, result in results.items()}
-    differences = comparisons({name: result.rows for name, result in results.items()})
-    first = next(iter(results))
+    differences = {(b, a): difference(results[b].rows, results[a].rows) for a, b in combinations(results, 2)}
     metrics = {metric: estimate.value for metric, estimate in summaries[first].items()} | {
         "setting": results[first].setting,
-        "method": method,
+        "method": evaluation.method,
         "systems": {
-            name: {"setting": result.setting, "conversions": len(result.rows)}
+            name: {"setting": result.setting, "settings": result.settings, "conversions": len(result.rows)}
             | {metric: estimate._asdict() for metric, estimate in summaries[name].items()}
             for name, result in results.items()
         },
-        "differences": {pair: {m: e._asdict() for m, e in own.items()} for pair, own in differences.items()},
+        "differences": {
+            f"{b} − {a}": {metric: estimate._asdict() for metric, estimate in own.items()}
+            for (b, a), own in differences.items()
+        },
     }
-    with atomic(folder / "metrics.json") as partial:
-        partial.write_text(json.dumps(metrics, indent=2, default=str))
-    with (
-        atomic(folder / "conversions.csv") as partial,
-        partial.open("w", newline="", encoding="utf-8") as file,
-    ):
-        csv.writer(file).writerows([_COLUMNS, *([_inert(cell) for cell in row] for row in _cells(results))])
-    with atomic(folder / "report.html") as partial:
-        partial.write_text(page(results, summaries, differences, method), encoding="utf-8")
-
-    lines = [
-        ["System", "Setting", *(metric.title for metric in METRICS.values())],
-        ["---"] * (len(METRICS) + 2),
-    ]
-    for name, summary in summaries.items():
-        lines.append(
-            [name, results[name].setting, *(" ".join(formatted(m, summary.get(m))).strip() for m in METRICS)]
-        )
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    listening = None
+    evaluation.save(folder)
+    with atomic(folder / METRICS_FILE) as partial:
+        partial.write_text(json.dumps(metrics, indent=2))
+    write_csv(folder / CONVERSIONS, _cells(evaluation))
+    from_first = {b: own for (b, a), own in differences.items() if a == first}
+    with atomic(folder / PAGE) as partial:
+        partial.write_text(page(evaluation, summaries, from_first, listening, folder), "utf-8", "replace")
+    return _table(evaluation, summaries)
 
 
-def log_to_wandb(results: Mapping[str, Result], folder: Path, **run_settings: Any) -> None:
+def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    with atomic(path) as partial, partial.open("w", -1, "utf-8", "replace", newline="") as file:
+        csv.writer(file).writerows(map(_inert, row) for row in rows)
+
+
+def markdown(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [heading, ["---"] * len(heading), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def log_to_wandb(evaluation: Evaluation, folder: Path, **run_settings: Any) -> None:
     """One W&B run, with the first system's metrics as its summary and a table of all conversions."""
+    first, short = next(iter(evaluation.results.values())), Names(evaluation)
+    with wandb_run(folder, "evaluate", config=first.settings | evaluation.method, **run_settings) as run:
+        columns, *cells = short(_cells(evaluation))
+        summary = {metric: estimate.value for metric, estimate in summarise(first.rows).items()}
+        run.log(summary | {"conversions": wandb.Table(columns, cells)})
+
+
+@contextmanager
+def wandb_run(folder: Path, job: str, **run_settings: Any) -> Iterator[wandb.Run]:
     settings = wandb.Settings(silent=True, mode=wandb_mode())  # type: ignore[arg-type]
-    with wandb.init(dir=folder, job_type="evaluate", settings=settings, **run_settings) as run:
-        summary = summarise(next(iter(results.values())).rows)
-        table = wandb.Table([*_COLUMNS], _cells(results))
-        run.log({metric: estimate.value for metric, estimate in summary.items()} | {"conversions": table})
+    with wandb.init(dir=folder, job_type=job, settings=settings, **run_settings) as run:
+        offer_for_sync(run)
+        yield run
 
 
-def _cells(results: Mapping[str, Result]) -> list[list[Any]]:
-    """A row for each conversion. A score that does not apply, NaN included, is None."""
-    rows = [[name, *map(row.get, _COLUMNS[1:])] for name, result in results.items() for row in result.rows]
-    return [[cell if cell == cell else None for cell in row] for row in rows]
+def _table(evaluation: Evaluation, summaries: Summaries) -> str:
+    shown = [metric for metric in METRICS if any(metric in own for own in summaries.values())]
+    table = markdown(
+        ["System", "Setting", *(METRICS[metric].title for metric in shown)],
+        (
+            [name, evaluation.results[name].setting]
+            + [" ".join(formatted(metric, own.get(metric))).strip() for metric in shown]
+            for name, own in summaries.items()
+        ),
+    )
+    return "\n\n".join([table, *(f"With {name}, {meaning}." for name, meaning in caveats(summaries).items())])
+
+
+def _cells(evaluation: Evaluation) -> list[list[Any]]:
+    """A heading, then a row for each conversion, with None for a score that does not apply."""
+    rows = [
+        {"system": system}
+        | {k: v for k, v in row.items() if k not in METRICS and not isinstance(v, list | tuple | dict)}
+        | {name: score for name in METRICS if (score := value(name, row)) is not None}
+        for system, result in evaluation.results.items()
+        for row in result.rows
+    ]
+    columns = list({column: None for row in rows for column in row})
+    return [columns, *([row.get(column) for column in columns] for row in rows)]
 
 
 def _inert(cell: Any) -> Any:

@@ -1,181 +1,142 @@
-"""The models that judge a clip, behind a cache keyed by the clip's samples."""
+"""The models that judge a clip, behind a cache keyed by the clip's samples and the model's weights."""
 
 import hashlib
 import json
-import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib.resources import files
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
-from dddmvc.audio.frames import SAMPLE_RATE
 from dddmvc.audio.level import standardise
-from dddmvc.devices import choose_device, native_bfloat16
-from dddmvc.features.content import quiet_transformers
+from dddmvc.devices import choose_device
+from dddmvc.evaluation import naturalness, verifiers
+from dddmvc.evaluation.judges import Judge, each, release
+from dddmvc.evaluation.recognisers import WHISPER, Recogniser
+from dddmvc.evaluation.text import Normaliser, language_code
 from dddmvc.features.trackers import track
 from dddmvc.files import atomic
 
 Vector = NDArray[np.float32]
 _BATCH = 8
-_DNSMOS_SECONDS = 9.01
-_DNSMOS_CALIBRATION = (-0.06766283, 1.11546468, 0.04602535)
 
 
 @dataclass
 class Scorers:
     """Args:
-    recogniser: A Whisper model's Hugging Face name or folder.
-    verifier: `resemblyzer`; a `speechbrain/…` speaker model, which needs the speechbrain package;
-        or the name or folder of a transformers x-vector model.
+    recogniser: A Whisper or CTC model's Hugging Face name or folder.
+    verifier: `resemblyzer`; an ONNX speaker model that reads Kaldi filterbanks; a `speechbrain/…`
+        model, which needs the speechbrain package; or a transformers x-vector model.
     cache: Where scores are kept.
-    device: For Whisper. By default a GPU if there is one.
+    device: For the recogniser and the MOS predictors. By default a GPU if there is one.
+    language: Of the speech, unless a pairs file says otherwise.
+    utmos: `released`, or a checkpoint, to score UTMOS as well.
+    wvmos: A checkpoint, to score WV-MOS as well.
     """
 
-    recogniser: str = "openai/whisper-base"
+    recogniser: str = WHISPER
     verifier: str = "resemblyzer"
     cache: Path = Path("runs/cache")
     device: str | None = None
+    language: str = "en"
+    utmos: str | None = None
+    wvmos: str | None = None
+    _languages: dict[str, tuple[Judge, Normaliser]] = field(default_factory=dict, init=False, repr=False)
+
+    def method(self) -> dict[str, str]:
+        """The choices that a reader of the scores needs to know."""
+        names = ("recogniser", "language", "verifier", "utmos", "wvmos")
+        return {name: getattr(self, name) for name in names if getattr(self, name)}
+
+    def key(self) -> list[object]:
+        """Changes whenever a score could."""
+        judges = (self._for(None)[0], self._verifier, self._tracker, *self._predictors.values())
+        return [judge.key for judge in judges]
+
+    def knows(self, language: str | None) -> bool:
+        return language_code(language or self.language) in self._recogniser.languages
+
+    def heard(self, waves: Sequence[Tensor], language: str | None = None) -> list[str]:
+        """What the recogniser hears, as it writes it."""
+        return self._cached(self._for(language)[0], waves)
+
+    def normaliser(self, language: str | None = None) -> Normaliser:
+        return self._for(language)[1]
+
+    def normalised(self, text: str, language: str | None = None) -> str:
+        return " ".join(self.normaliser(language).words(text))
 
     def transcripts(self, waves: Sequence[Tensor]) -> list[str]:
         """What the recogniser hears, normalised."""
-        return [self.normalised(text) for text in self._cached(self.recogniser, waves, self._transcribe)]
-
-    def normalised(self, text: str) -> str:
-        """Through Whisper's English text normaliser."""
-        return str(self._processor.tokenizer.normalize(text)).strip()
+        return [self.normalised(text) for text in self.heard(waves)]
 
     def embeddings(self, waves: Sequence[Tensor]) -> list[Vector]:
         """Unit-length speaker embeddings."""
-        vectors = self._cached(self.verifier, waves, lambda batch: [self._embed(w).tolist() for w in batch])
-        return [np.array(vector / np.linalg.norm(vector), np.float32) for vector in vectors]
+        vectors = [np.array(vector, np.float32) for vector in self._cached(self._verifier, waves)]
+        return [vector / (np.linalg.norm(vector) + np.float32(1e-20)) for vector in vectors]
 
-    def dnsmos(self, waves: Sequence[Tensor]) -> list[float]:
-        """DNSMOS P.835's overall score, at peak 0.7."""
-        return self._cached("dnsmos", waves, lambda batch: [_dnsmos(wave) for wave in batch])
+    def opinion(self, predictor: str, wave: Tensor) -> float | None:
+        """By `distillmos`, `dnsmos`, `utmos` or `wvmos`. None from one that was not asked for."""
+        return self._cached(self._predictors[predictor], [wave])[0] if predictor in self._predictors else None
 
-    def f0(self, waves: Sequence[Tensor]) -> list[Vector]:
-        tracks = self._cached(
-            "f0", waves, lambda batch: [track(standardise(w), "swiftf0").tolist() for w in batch]
-        )
-        return [np.array(values, np.float32) for values in tracks]
+    def f0(self, wave: Tensor) -> Vector:
+        return np.array(self._cached(self._tracker, [standardise(wave)])[0], np.float32)
 
-    def _cached(
-        self, scorer: str, waves: Sequence[Tensor], score: Callable[[list[Tensor]], list[Any]]
-    ) -> list[Any]:
-        digests = [hashlib.sha256(scorer.encode() + wave.numpy().tobytes()).hexdigest() for wave in waves]
+    def _for(self, language: str | None) -> tuple[Judge, Normaliser]:
+        code, recogniser = language_code(language or self.language), self._recogniser
+        if code not in self._languages:
+            self._languages[code] = recogniser.judge(code), Normaliser(code, recogniser.english)
+        return self._languages[code]
+
+    @cached_property
+    def _recogniser(self) -> Recogniser:
+        return Recogniser(self.recogniser, language_code(self.language), choose_device(self.device))
+
+    @cached_property
+    def _verifier(self) -> Judge:
+        return verifiers.verifier(self.verifier)
+
+    @cached_property
+    def _tracker(self) -> Judge:
+        return Judge("SwiftF0", [release("swift-f0")], lambda: each(lambda wave: track(wave, "swiftf0")))
+
+    @cached_property
+    def _predictors(self) -> dict[str, Judge]:
+        device = choose_device(self.device)
+        judges = {"distillmos": naturalness.distillmos(device), "dnsmos": naturalness.dnsmos()}
+        if self.utmos:
+            judges["utmos"] = naturalness.utmos(self.utmos, device)
+        if self.wvmos:
+            judges["wvmos"] = naturalness.wvmos(self.wvmos, device)
+        return judges
+
+    @torch.no_grad()
+    def _cached(self, judge: Judge, waves: Sequence[Tensor]) -> list[Any]:
+        key = json.dumps(judge.key).encode()
+        digests = [hashlib.sha256(key + wave.numpy().tobytes()).hexdigest() for wave in waves]
         paths = [self.cache / "scores" / digest[:2] / f"{digest[:32]}.json" for digest in digests]
-        pending = list(
-            {path: wave for path, wave in zip(paths, waves, strict=True) if not path.exists()}.items()
-        )
-        for start in tqdm(
-            range(0, len(pending), _BATCH), f"Scoring with {scorer}", disable=None, leave=False
-        ):
-            batch = dict(pending[start : start + _BATCH])
-            for path, value in zip(batch, score(list(batch.values())), strict=True):
+        scores = {path: _kept(path) for path in paths}
+        clips = dict(zip(paths, waves, strict=True))
+        # Clips of like length go together, since a batch takes as long as its longest.
+        pending = sorted((path for path in scores if scores[path] is None), key=lambda path: len(clips[path]))
+        batches = [pending[start : start + _BATCH] for start in range(0, len(pending), _BATCH)]
+        for batch in tqdm(batches, f"Running {judge.name}", disable=len(batches) < 2 or None, leave=False):
+            for path, value in zip(batch, judge.score([clips[path] for path in batch]), strict=True):
+                scores[path] = value
                 with atomic(path) as partial:
                     partial.write_text(json.dumps(value))
-        return [json.loads(path.read_bytes()) for path in paths]
-
-    @cached_property
-    def _processor(self) -> Any:
-        from transformers import WhisperProcessor
-
-        with quiet_transformers():
-            return WhisperProcessor.from_pretrained(self.recogniser)
-
-    @cached_property
-    def _whisper(self) -> Any:
-        from transformers import WhisperForConditionalGeneration
-
-        device = choose_device(self.device)
-        dtype = torch.bfloat16 if native_bfloat16(device) else torch.float32
-        with quiet_transformers():
-            model: Any = WhisperForConditionalGeneration.from_pretrained(self.recogniser, dtype=dtype)
-        return model.to(device)
-
-    def _transcribe(self, waves: list[Tensor]) -> list[str]:
-        seconds = max(map(len, waves)) / SAMPLE_RATE
-        if seconds > 30 and len(waves) > 1:
-            return [text for wave in waves for text in self._transcribe([wave])]
-        model, long = self._whisper, seconds > 30
-        inputs = self._processor(
-            [wave.numpy() for wave in waves],
-            sampling_rate=SAMPLE_RATE,
-            return_tensors="pt",
-            truncation=not long,
-        )
-        options: dict[str, Any] = {"language": "en"} if model.generation_config.is_multilingual else {}
-        # On gibberish Whisper repeats itself to the end of its window. Nobody speaks that fast.
-        options |= {"return_timestamps": True} if long else {"max_new_tokens": 20 + int(10 * seconds)}
-        with quiet_transformers():
-            tokens = model.generate(inputs.input_features.to(model.device, model.dtype), **options)
-        return list(
-            self._processor.batch_decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        )
-
-    @cached_property
-    def _embed(self) -> Callable[[Tensor], Any]:
-        if self.verifier == "resemblyzer":
-            return _resemblyzer()
-        return (
-            _speechbrain(self.verifier)
-            if self.verifier.startswith("speechbrain/")
-            else _x_vector(self.verifier)
-        )
+        return [scores[path] for path in paths]
 
 
-def _dnsmos(wave: Tensor) -> float:
-    """As `speechmos.dnsmos.run` gives it, without the second model that it also runs."""
-    samples = (0.7 * wave / wave.abs().max().clamp(min=1e-9)).numpy()
-    size = int(_DNSMOS_SECONDS * SAMPLE_RATE)
-    while len(samples) < size:
-        samples = np.tile(samples, 2)
-    starts = range(int(len(samples) // SAMPLE_RATE - _DNSMOS_SECONDS) + 1)
-    windows = [
-        samples[start * SAMPLE_RATE : int((start + _DNSMOS_SECONDS) * SAMPLE_RATE)] for start in starts
-    ]
-    raw = [_dnsmos_model().run(None, {"input_1": w[None]})[0][0, 2] for w in windows if len(w) == size]
-    return float(np.polyval(_DNSMOS_CALIBRATION, raw).mean())
-
-
-@cache
-def _dnsmos_model() -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    return onnxruntime.InferenceSession(
-        (files("speechmos") / "dnsmos_models" / "sig_bak_ovr.onnx").read_bytes(), options
-    )
-
-
-def _resemblyzer() -> Callable[[Tensor], Any]:
-    with warnings.catch_warnings(action="ignore"):
-        from resemblyzer import VoiceEncoder, preprocess_wav
-    encoder = VoiceEncoder("cpu", verbose=False)
-    return lambda wave: encoder.embed_utterance(preprocess_wav(wave.numpy()) if wave.any() else wave.numpy())
-
-
-def _speechbrain(name: str) -> Callable[[Tensor], Any]:
-    from speechbrain.inference.speaker import EncoderClassifier
-
-    model = EncoderClassifier.from_hparams(source=name)
-    return lambda wave: model.encode_batch(wave[None]).flatten()
-
-
-def _x_vector(name: str) -> Callable[[Tensor], Any]:
-    from transformers import AutoFeatureExtractor, AutoModelForAudioXVector
-
-    with quiet_transformers():
-        prepare = AutoFeatureExtractor.from_pretrained(name)
-        model = AutoModelForAudioXVector.from_pretrained(name).requires_grad_(False)
-    return lambda wave: model(
-        **prepare(wave.numpy(), sampling_rate=SAMPLE_RATE, return_tensors="pt")
-    ).embeddings[0]
+def _kept(path: Path) -> Any:
+    """A cached score. One that a crash left empty or cut short counts as missing."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None

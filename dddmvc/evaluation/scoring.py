@@ -2,20 +2,18 @@
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 from tqdm import tqdm
 
-from dddmvc.audio.decode import load
 from dddmvc.audio.encode import save
-from dddmvc.audio.frames import SAMPLE_RATE
-from dddmvc.evaluation.metrics import edit_counts, f0_correlation
+from dddmvc.data.cache import identity
+from dddmvc.evaluation.conversions import Conversion
+from dddmvc.evaluation.metrics import METRICS
+from dddmvc.evaluation.results import FILES, REAL, SOURCE, Result, Row
 from dddmvc.evaluation.scorers import Scorers
-from dddmvc.evaluation.statistics import Row
 from dddmvc.evaluation.systems import Converter
 from dddmvc.evaluation.trials import Trial
 
@@ -23,91 +21,72 @@ _AT_ONCE = 256
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Result:
-    """A system's scored conversions.
-
-    `setting` is the system's own, `seen speakers` if it trained on any of those tested,
-    `reference` for a row that converts nothing, or `unknown` for outputs made elsewhere.
-    """
-
-    setting: str
-    rows: list[Row]
-
-
 def run_system(system: Converter, trials: Sequence[Trial], scorers: Scorers, folder: Path) -> Result:
     """Convert every trial into `folder`, timing the conversion to a prepared voice, and score it."""
-    outputs, speeds = [], []
+    made = []
     for number, trial in enumerate(tqdm(trials, "Converting", disable=None, leave=False)):
         convert = system.prepare(trial.references, trial.source_speech)
         start = time.perf_counter()
         wave = convert(trial.source)
-        speeds.append((time.perf_counter() - start) / (len(wave) / SAMPLE_RATE))
-        outputs.append(folder / f"{number:04d}.flac")
-        save(outputs[-1], wave)
-    rows = [row | {"rtf": rtf} for row, rtf in zip(score(trials, outputs, scorers), speeds, strict=True)]
+        made.append((trial, output := folder / f"{number:04d}.flac", time.perf_counter() - start))
+        save(output, wave)
     tested = {speaker for trial in trials for speaker in (trial.source_speaker, trial.target_speaker)}
     if seen := sorted(tested & set(system.training_speakers)):
         log.warning("This is not a zero-shot test: the model trained on speakers %s", ", ".join(seen[:10]))
-    return Result("seen speakers" if seen else system.setting, rows)
+    return Result("seen speakers" if seen else system.setting, _score(made, scorers))
+
+
+def score_files(trials: Sequence[Trial], files: Sequence[Path], scorers: Scorers) -> list[Row]:
+    return _score([(trial, file, None) for trial, file in zip(trials, files, strict=True)], scorers)
 
 
 def reference_results(trials: Sequence[Trial], scorers: Scorers) -> dict[str, Result]:
     """The unconverted source, and a real recording of the target where the trials have one."""
-    results = {"source": Result("reference", score(trials, [trial.source for trial in trials], scorers))}
-    if real := [(trial, trial.stand_in) for trial in trials if trial.stand_in]:
-        results["real target"] = Result(
-            "reference", score_voices([t for t, _ in real], [p for _, p in real], scorers)
-        )
+    for language, count in Counter(t.language for t in trials if not scorers.knows(t.language)).items():
+        log.warning("No WER for %d trials in %s, which the recogniser does not know", count, language)
+    results = {SOURCE: Result("reference", score_files(trials, [trial.source for trial in trials], scorers))}
+    if real := [(trial, trial.stand_in, None) for trial in trials if trial.stand_in]:
+        results[REAL] = Result("reference", _score(real, scorers, same_words=False))
     return results
 
 
-def score(trials: Sequence[Trial], outputs: Sequence[Path], scorers: Scorers) -> list[Row]:
-    """Without a trial's text, its words are those that the recogniser hears in its source."""
-    if len(trials) > _AT_ONCE:
-        parts = (slice(start, start + _AT_ONCE) for start in range(0, len(trials), _AT_ONCE))
-        return [row for part in parts for row in score(trials[part], outputs[part], scorers)]
-    waves, sources = [load(path) for path in outputs], [load(trial.source) for trial in trials]
-    untold = iter(scorers.transcripts([wave for wave, t in zip(sources, trials, strict=True) if not t.text]))
-    texts = [scorers.normalised(trial.text) if trial.text else next(untold) for trial in trials]
-    columns = (
-        score_voices(trials, outputs, scorers),
-        texts,
-        scorers.transcripts(waves),
-        scorers.f0(sources),
-        scorers.f0(waves),
-    )
-    return [
-        row
-        | {"text": text, "heard": heard, "f0_correlation": f0_correlation(before, after)}
-        | edit_counts(text, heard)
-        for row, text, heard, before, after in zip(*columns, strict=True)
-    ]
+def _score(
+    made: Sequence[tuple[Trial, Path, float | None]], scorers: Scorers, same_words: bool = True
+) -> list[Row]:
+    rows = []
+    with tqdm(desc="Scoring", total=len(made), disable=None, leave=False) as bar:
+        for start in range(0, len(made), _AT_ONCE):
+            clips = Conversion.batch(made[start : start + _AT_ONCE], scorers)
+            if same_words:
+                _recognise_together(clips, scorers)
+            for clip in clips:
+                rows.append(_row(clip, same_words))
+                bar.update()
+    return rows
 
 
-def score_voices(trials: Sequence[Trial], outputs: Sequence[Path], scorers: Scorers) -> list[Row]:
-    """The scores that do not depend on the words."""
-    paths = list({*outputs, *(path for t in trials for path in (t.source, *t.anchors, *t.enrolment))})
-    waves = {path: load(path) for path in paths}
-    voice = dict(zip(paths, scorers.embeddings(list(waves.values())), strict=True))
+def _recognise_together(clips: Sequence[Conversion], scorers: Scorers) -> None:
+    """Fill the cache in batches, which is several times faster than a clip at a time."""
+    waves = defaultdict(list)
+    for clip in clips:
+        waves[clip.trial.language].append(clip.output)
+    for language in filter(scorers.knows, waves):
+        scorers.heard(waves[language], language)
 
-    def cosines(output: Path, others: Iterable[Path]) -> list[float]:
-        return [float(voice[output] @ voice[other]) for other in others]
 
-    return [
-        {
-            "source": str(trial.source),
-            "reference": str(trial.references[0]),
-            "output": str(output),
-            "source_speaker": trial.source_speaker,
-            "target_speaker": trial.target_speaker,
-            "similarity": float(np.mean(cosines(output, trial.anchors))),
-            "source_similarity": cosines(output, [trial.source])[0],
-            "dnsmos": dnsmos,
-            "genuine": [float(voice[a] @ voice[b]) for a, b in combinations(trial.enrolment, 2)],
-            "converted": cosines(output, trial.enrolment),
-        }
-        for trial, output, dnsmos in zip(
-            trials, outputs, scorers.dnsmos([waves[p] for p in outputs]), strict=True
-        )
-    ]
+def _row(clip: Conversion, same_words: bool) -> Row:
+    trial = clip.trial
+    files = dict(zip(FILES, (trial.source, trial.references[0], trial.anchors[0], clip.file), strict=True))
+    row: Row = {role: str(file.absolute()) for role, file in files.items()} | {
+        "source_speaker": trial.source_speaker,
+        "target_speaker": trial.target_speaker,
+        "language": trial.language or clip.scorers.language,
+    }
+    row |= {"trial": trial.name, "digests": {role: identity(file) for role, file in files.items()}}
+    if same_words and clip.words:
+        marked = clip.scorers.normaliser(trial.language).marked(*clip.words)
+        row |= {"text": clip.words[0], "heard": clip.words[1], "guessed": not trial.text, "marked": marked}
+    for name, metric in METRICS.items():
+        if (same_words or not metric.same_words) and (score := metric.measure(clip)) is not None:
+            row |= score if isinstance(score, dict) else {name: score}
+    return row

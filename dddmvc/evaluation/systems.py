@@ -1,20 +1,27 @@
 """The converter protocol, and the systems of this package that follow it."""
 
 import importlib
+import inspect
+import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 
 from dddmvc.audio.decode import load
 from dddmvc.audio.frames import SAMPLE_RATE
+from dddmvc.bundled import bundled
 from dddmvc.converter import VoiceConverter
 from dddmvc.devices import Precision
-from dddmvc.errors import InputError
+from dddmvc.errors import SettingError
+from dddmvc.evaluation.settings import check, parameters
 from dddmvc.features.mel import log_mel
+from dddmvc.files import local
 from dddmvc.source import Convert, Source, Wave
+from dddmvc.weights.parts import model_folder
 
 
 class Converter(Protocol):
@@ -29,17 +36,61 @@ class Converter(Protocol):
         ...
 
 
-def build_system(class_path: str, settings: dict[str, Any]) -> Converter:
+@dataclass(frozen=True)
+class System:
+    """A converter's class and its settings, checked but not yet built."""
+
+    kind: type
+    settings: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        check(self.kind, self.settings)
+        try:
+            inspect.signature(self.kind).bind(**self.settings)
+        except TypeError as error:
+            raise SettingError(f"{self.kind.__name__}: {error}") from None
+
+    def build(self) -> Converter:
+        converter: Converter = self.kind(**self.settings)
+        return converter
+
+    def files(self) -> list[Path]:
+        """What its results depend on: its code, and the files that its settings or their defaults name."""
+        settings = inspect.signature(self.kind).bind(**self.settings)
+        settings.apply_defaults()
+        found = [Path(inspect.getfile(self.kind))]
+        for name, value in (settings.arguments | self.settings).items():
+            if not isinstance(value, str | Path) or not str(value):
+                continue
+            if name == "model" and (bundled("checkpoints") / value).is_dir() and str(value).isidentifier():
+                found += bundled("checkpoints").glob(f"*{value}/*")  # The baselines' is `linear-compact`.
+            elif local(value).is_dir():
+                found += model_folder(local(value)).iterdir()
+            else:
+                found.append(local(value))
+        return sorted(file for file in found if os.path.isfile(file))
+
+
+def system_class(class_path: str) -> type:
+    """A class by its import path, or one of this module's by its name."""
     module, _, name = class_path.rpartition(".")
     try:
-        system: Converter = getattr(importlib.import_module(module or __name__), name)(**settings)
+        kind = getattr(importlib.import_module(module or __name__), name)
     except (ImportError, AttributeError, TypeError) as error:
-        raise InputError(f"system {class_path}: {error}") from None
-    return system
+        raise SettingError(f"system {class_path}: {error}") from None
+    if not isinstance(kind, type) or not hasattr(kind, "prepare"):
+        raise SettingError(f"system {class_path}: not a class with a `prepare` method")
+    return kind
 
 
 class Diffusion:
     """A DDDM-VC model. Other settings go to `VoiceConverter.convert`."""
+
+    options: ClassVar = {
+        name: kind
+        for name, kind in parameters(VoiceConverter.convert).items()
+        if name not in ("self", "source", "voice", "rate", "progress")
+    }
 
     def __init__(
         self,
