@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dddmvc.cli import run
+from dddmvc.cli import bound_kernel_caches, run
 from dddmvc.cli.options import add_controls, add_hardware, add_output_format, path
 from dddmvc.training.options import add_preset
 from linear_baselines.settings import Settings
@@ -56,6 +56,8 @@ def main(arguments: list[str] | None = None) -> None:
     ):
         parser.error("give either --target-speech, to fit, or --fitted")
     options.overrides = overrides
+    if options.function is not _train:
+        bound_kernel_caches()
     run(lambda: options.function(options))
 
 

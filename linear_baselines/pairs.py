@@ -136,7 +136,10 @@ class Pairs:
 
 def mean_of(frames: Tensor) -> Tensor:
     """(N, D) -> (D,) in float64, without widening all the frames at once."""
-    return torch.stack([rows.double().sum(0) for rows in frames.split(_ROWS)]).sum(0) / len(frames)
+    total = frames.new_zeros(frames.shape[1], dtype=torch.float64)
+    for rows in frames.split(_ROWS):
+        total += rows.double().sum(0)
+    return total / len(frames)
 
 
 def _with_products(block: Block) -> tuple[Block, Tensor]:

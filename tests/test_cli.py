@@ -174,6 +174,18 @@ def test_no_one_file_ends_a_batch(here):
     assert [path.name for path in (here / "out").iterdir()] == ["3.wav"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_batch_of_many_lengths_stays_within_its_memory(tmp_path):
+    speech = load(REFERENCE)
+    for number in range(1, 61):
+        save(tmp_path / "in" / f"{number}.wav", speech[: 1280 * number])
+    code = "from dddmvc.cli import main; main(); print(open('/proc/self/status').read())"
+    files = ["--source", tmp_path / "in", "--reference", REFERENCE, "--output", tmp_path / "out"]
+    status = python("-c", code, "convert", *files, "--device=cpu").stdout
+    assert len(list((tmp_path / "out").iterdir())) == 60
+    assert int(status.partition("VmHWM:")[2].split()[0]) < 1.5e6
+
+
 def test_a_voice_does_not_replace_its_reference(here):
     dddmvc("voice", "--model", "tiny", "--reference", "voice.wav", "--output", "her.voice")
     with pytest.raises(SystemExit, match="it is an input"):

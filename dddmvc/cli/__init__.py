@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import logging
+import os
 import sys
 from collections.abc import Callable
 
@@ -38,6 +39,12 @@ def main(arguments: list[str] | None = None) -> None:
     module = importlib.import_module(f"{__name__}.{options.command.replace('import', 'import_')}")
     own = argparse.ArgumentParser(f"dddmvc {options.command}", description=module.__doc__, allow_abbrev=False)
     run(lambda: module.main(own, options.arguments))
+
+
+def bound_kernel_caches() -> None:
+    """PyTorch keeps a gigabyte of CPU kernels for past shapes, and each clip's length is a new shape."""
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "128")
 
 
 def run(command: Callable[[], None]) -> None:

@@ -4,6 +4,7 @@ from argparse import ArgumentParser
 from functools import lru_cache
 from pathlib import Path
 
+from dddmvc.cli import bound_kernel_caches
 from dddmvc.cli.options import add_controls, add_model, add_output_format, path
 
 _PASSED_ON = (
@@ -49,6 +50,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     given = [value is not None for value in (options.source, options.reference, options.output)]
     if any(given) if options.pairs else not all(given):
         parser.error("give either --source, --reference and --output, or --pairs")
+    bound_kernel_caches()
 
     from dddmvc.batch import Batch, Job
     from dddmvc.converter import VoiceConverter

@@ -4,6 +4,7 @@ import signal
 import sys
 from argparse import ArgumentParser
 
+from dddmvc.cli import bound_kernel_caches
 from dddmvc.cli.options import add_model
 from dddmvc.errors import require_range
 
@@ -19,6 +20,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--max-upload", type=int, default=200, metavar="MB", help="default: %(default)s")
     options = parser.parse_args(arguments)
     require_range("upload limit in MB", options.max_upload, 1, 100_000)
+    bound_kernel_caches()
 
     from dddmvc.converter import VoiceConverter
     from dddmvc.web.server import Server
