@@ -9,7 +9,16 @@ stages:
       discriminator: {width: 32}
       resolutions: [[1280, 320, 80]]
       mel_weight: 45.0
-      optimisation: {lr: 2.0e-4, betas: [0.8, 0.99], muon: false, clip_norm: null, ema_decay: 0.999}
+      optimisation:
+        lr: 2.0e-4
+        betas: [0.8, 0.99]
+        weight_decay: 0.01
+        muon: false
+        warmup_steps: 0
+        decay_share: 1.0
+        final_lr_ratio: 0.88
+        clip_norm: null
+        ema_decay: 0.999
     data:
       cropping: {frames: 32}
     trainer: {max_steps: 1000000, val_check_interval: 5000}

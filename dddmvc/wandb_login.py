@@ -4,22 +4,20 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-import wandb
 from wandb.sdk import wandb_setup
 from wandb.sdk.lib import wbauth
 
+import wandb
 from dddmvc.errors import InputError
 
 
 def wandb_mode() -> str:
     """The mode that the user set, else online with a login and offline without. No server is asked."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # Crash reports would be sent even offline.
+    if mode := os.environ.get("WANDB_MODE"):
+        return mode
     settings = wandb_setup.singleton().settings
-    mode = os.environ.get("WANDB_MODE") or settings.mode
-    if mode == "online" and not os.environ.get("WANDB_MODE") and not _logged_in(settings.base_url):
-        mode = "offline"
-    if mode != "online":
-        os.environ["WANDB_ERROR_REPORTING"] = "false"
-    return mode
+    return "offline" if settings.mode == "online" and not _logged_in(settings.base_url) else settings.mode
 
 
 def _logged_in(host: str) -> bool:

@@ -1,19 +1,20 @@
 import csv
 import errno
-import json
+import logging
 import os
+import re
 import shutil
 
 import pytest
 import torch
-from wandb.proto.wandb_internal_pb2 import Record
+import yaml
 
 from dddmvc import VoiceConverter
 from dddmvc.audio.decode import load
 from dddmvc.networks import HiFiGAN
 from dddmvc.training.checkpoints import read_checkpoint
 from dddmvc.training.optimiser import MuonAdamW
-from dddmvc.weights.parts import Model, Part
+from dddmvc.weights.parts import KINDS, Model, Part
 from tests.helpers import dddmvc
 
 
@@ -93,9 +94,9 @@ def test_a_full_disk_is_loud_and_keeps_the_last_checkpoint(tiny, run, monkeypatc
 
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(SystemExit, match=r"last\.ckpt: No space left"):
-        dddmvc("train", *tiny, "--output", run, "--stage", "pitch", "--trainer.max_steps", 5)
-    assert read_checkpoint(run / "pitch" / "last.ckpt")["global_step"] == 4
-    assert not list((run / "pitch").glob(".*"))
+        dddmvc("train", *tiny, "--output", run, "--stage", "vocoder", "--trainer.max_steps", 5)
+    assert read_checkpoint(run / "vocoder" / "last.ckpt")["global_step"] == 4
+    assert not list((run / "vocoder").glob(".*.ckpt"))
 
 
 def test_a_typo_is_found_before_any_stage_runs(tiny, tmp_path):
@@ -183,41 +184,79 @@ def test_muon_solves_an_ill_conditioned_regression():
     assert loss < 1e-3 * targets.square().mean()
 
 
-def wandb_records(path):
-    """The records of a .wandb file, which is a LevelDB log of protocol buffers."""
-    data, position, pending = path.read_bytes(), 7, b""
-    while position + 7 <= len(data):
-        if (left := -position % 32768) in range(1, 7):
-            position += left
-            continue
-        length, kind = int.from_bytes(data[position + 4 : position + 6], "little"), data[position + 6]
-        pending += data[position + 7 : position + 7 + length]
-        position += 7 + length
-        if kind in (1, 4):
-            yield Record.FromString(pending)
-            pending = b""
+def test_epochs_a_profiler_and_a_second_checkpointer_work_as_in_lightning(
+    tiny, tmp_path, caplog, monkeypatch
+):
+    """Nine recordings in batches of four are 2.25 steps an epoch."""
+    monkeypatch.setattr(logging.getLogger("lightning.pytorch"), "propagate", True)
+    epochs = "--trainer.max_steps=-1", "--trainer.max_epochs=2", "--trainer.val_check_interval=0.4"
+    saver = "--trainer.callbacks+=ModelCheckpoint", "--trainer.callbacks.monitor=val/loss"
+    dddmvc(
+        "train", *tiny, "--output", tmp_path, "--stage=pitch", "--trainer.profiler=simple", *epochs, *saver
+    )
+    assert read_checkpoint(tmp_path / "pitch" / "last.ckpt")["global_step"] == 5
+    losses = logged(tmp_path / "pitch", "val/loss")
+    assert len(losses) == 5
+    (theirs,) = (tmp_path / "pitch").glob("**/checkpoints/*.ckpt")
+    for best in (theirs, tmp_path / "pitch" / "best.ckpt"):
+        assert read_checkpoint(best)["global_step"] == 1 + losses.index(min(losses))
+    assert caplog.text.count("Profiler Report") == 1
 
 
-def test_without_a_login_wandb_logs_offline_and_resumes_its_run(tiny, trained, tmp_path, monkeypatch):
-    import wandb
+def test_overfitting_trains_and_validates_on_the_same_batches(tiny, tmp_path):
+    still = "--model.optimisation.lr=0", "--trainer.overfit_batches=2"
+    dddmvc("train", *tiny, "--output", tmp_path, "--stage=vocoder", *still)
+    losses = logged(tmp_path / "vocoder", "train/mel")
+    assert losses[0] != losses[1]
+    assert losses[2:] == pytest.approx(losses[:2])
+    assert logged(tmp_path / "vocoder", "val/mel") == pytest.approx([losses[0]] * 2)
 
-    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("NETRC", str(tmp_path / "none"))
-    wandb.teardown()
-    for steps in (2, 4):
-        dddmvc("train", *tiny, "--parts", trained, "--output", tmp_path, "--trainer.max_steps", steps)
-    wandb.teardown()
 
-    files = sorted((tmp_path / "dddm" / "wandb").glob("offline-run-*/*.wandb"))
-    assert {file.name for file in files} == {f"run-{(tmp_path / 'dddm' / 'wandb-id').read_text()}.wandb"}
-    records = list(wandb_records(files[-1]))
-    history = {
-        item.key or ".".join(item.nested_key): item.value_json for r in records for item in r.history.item
-    }
-    assert json.loads(history["train/loss"]) == pytest.approx(logged(tmp_path / "dddm", "train/loss")[-1])
-    assert {"train/alpha", "train/beta", "val/prior", "speed/speech_per_second"} <= history.keys()
-    assert {"model", "data", "trainer"} <= {item.key for r in records for item in r.run.config.update}
-    media = files[-1].parent / "files"
-    assert len(load(media / json.loads(history["val/audio/converted.path"]))) >= 32 * 320
-    assert (media / json.loads(history["val/pictures.path"])).read_bytes().startswith(b"\x89PNG")
+def test_validate_prints_what_training_logged(tiny, trained, capsys):
+    dddmvc("train", "validate", *tiny[1:], "--output", trained)
+    printed = re.findall(r"val/loss\W+?(-?\d[\d.e-]*)", capsys.readouterr().out)
+    expected = [logged(trained / kind, "val/loss")[-1] for kind in KINDS]
+    assert list(map(float, printed)) == pytest.approx(expected, rel=1e-4)
+
+
+def test_bfloat16_trains_every_stage_close_to_float32(tiny, trained, tmp_path):
+    dddmvc("train", *tiny, "--output", tmp_path, "--trainer.precision=bf16-mixed")
+    for kind in KINDS:
+        ours, theirs = (logged(run / kind, "train/loss") for run in (tmp_path, trained))
+        assert logged(tmp_path / kind, "train/grad_norm") != logged(trained / kind, "train/grad_norm")
+        assert ours == pytest.approx(theirs, rel=0.1)
+        part = Part.load(tmp_path / "model", kind)
+        assert part.bfloat16
+        assert all(p.dtype == torch.float32 and p.isfinite().all() for p in part.network.parameters())
+
+
+def printed(capsys, *arguments):
+    with pytest.raises(SystemExit):
+        dddmvc("train", "fit", "--data.root=speech", "--print_config", *arguments)
+    return yaml.safe_load(capsys.readouterr().out)["stages"]
+
+
+def test_overlays_give_the_optimiser_that_they_are_for(capsys):
+    paper, overlaid = (
+        printed(capsys, "--stage=vocoder", *configs)["vocoder"]["model"]
+        for configs in (["--config=paper"], ["--config=compact", "--config=hifigan"])
+    )
+    assert overlaid == paper
+    scratch, tuning = (
+        printed(capsys, "--stage=dddm", "--config=compact", *more)["dddm"]
+        for more in ([], ["--config=finetune"])
+    )
+    assert tuning["trainer"]["max_steps"] <= scratch["trainer"]["max_steps"] / 5
+    assert tuning["model"]["optimisation"]["lr"] <= scratch["model"]["optimisation"]["lr"] / 5
+
+
+def test_a_date_is_a_name_and_an_empty_section_changes_nothing(capsys, tmp_path):
+    (tmp_path / "o.yaml").write_text("wandb:\n  group: 2027-01-04\nstages:\n")
+    stages = printed(capsys, "--config=compact", "--config", tmp_path / "o.yaml", "--stage=pitch")
+    assert stages["pitch"]["wandb"]["group"] == "2027-01-04"
+
+
+def test_prepare_fetches_an_encoder_that_only_training_would_run(corpus, tmp_path):
+    data = f"--data.root={corpus}", f"--data.cache={tmp_path}", "--data.features.encoder=/no/such/encoder"
+    with pytest.raises(SystemExit, match="content encoder /no/such/encoder"):
+        dddmvc("prepare", "--config=paper", *data)

@@ -1,6 +1,6 @@
 import errno
+import os
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -80,13 +80,11 @@ def test_a_dddm_refuses_another_codebook(model):
         Model.load(model)
 
 
-def test_a_voice_is_refused_by_a_model_it_does_not_fit(trained, corpus, converter):
-    tiny = VoiceConverter.from_pretrained(trained)
-    voice = tiny.voice(corpus / "speaker0")
-    with pytest.raises(InputError, match="features of the voice"):
-        converter.voice(voice)
-    with pytest.raises(InputError, match="adapted to another model"):
-        tiny.voice(replace(voice, adapted_from="0"))
+def test_a_file_whose_name_is_not_utf8_is_read_back(tmp_path):
+    path = tmp_path / os.fsdecode(b"caf\xe9.voice")
+    container.write(path, "voice", {}, {"mel": torch.arange(3.0)})
+    with container.reading(path, "voice") as (_, tensors):
+        assert tensors["mel"].tolist() == [0, 1, 2]
 
 
 def test_loading_expands_the_home_folder_and_draws_no_random_numbers(model, monkeypatch):

@@ -1,4 +1,4 @@
-"""Fill the feature cache for a preset. Training does this itself if it has not been done."""
+"""Fetch a preset's content encoder and fill its feature cache. Training does whatever is left."""
 
 import logging
 from argparse import ArgumentParser
@@ -13,11 +13,14 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
 
     from dddmvc.audio.frames import FRAME_RATE
     from dddmvc.devices import choose_device
+    from dddmvc.features.content import ContentEncoder
     from dddmvc.training.preset import plan
 
     # The last stage needs the most, so that the others find their features already there.
     for stage in reversed(plan(options, overrides).stages):
-        data = stage.parser.instantiate(stage.config).data
+        data = stage.build("data")
+        if stage.kind == "dddm" and not data.cropping.content_streams():
+            ContentEncoder(data.features)  # The node that trains may have no internet.
         utterances = data.prepare(data.recordings(), choose_device(options.device))
     logging.getLogger(__name__).info(
         "%d recordings of %d speakers, %.2f hours, are cached in %s",

@@ -6,11 +6,11 @@ from dddmvc.training.options import add_preset
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
-    parser.add_argument("action", choices=["fit"])
+    parser.add_argument("action", choices=["fit", "validate"], help="train, or print the validation losses")
     add_preset(parser)
     options, overrides = parser.parse_known_args(arguments)
 
-    from dddmvc.training.pipeline import fit
+    from dddmvc.training.pipeline import fit, validate
     from dddmvc.training.preset import plan
 
-    fit(plan(options, overrides))
+    (fit if options.action == "fit" else validate)(plan(options, overrides))

@@ -3,6 +3,7 @@
 import os
 import pickle
 import zipfile
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from dddmvc.errors import InputError
 from dddmvc.files import PathLike, atomic
 from dddmvc.weights.parts import Part
 
-LAST = "last.ckpt"
+LAST, BEST = "last.ckpt", "best.ckpt"
 
 
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
@@ -26,19 +27,43 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
         cause = str(error).splitlines()[0]
         raise InputError(
-            f"{path}: damaged checkpoint ({cause}); restore it, or delete it to start again"
+            f"{path}: damaged checkpoint ({cause}); restore it, or copy an earlier one over it"
         ) from None
     return checkpoint
 
 
-def averaged_part(path: PathLike) -> Part:
-    """The part that a checkpoint was training, with its averaged weights."""
-    checkpoint = read_checkpoint(path)
-    if "part" not in checkpoint:
-        raise InputError(f"{path}: not a dddmvc training checkpoint; official ones need `dddmvc import`")
-    state, prefix = checkpoint["state_dict"], "averaged."
-    tensors = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
-    return Part.restore(checkpoint["part"]["kind"], checkpoint["part"]["header"], tensors)
+@dataclass
+class Saved:
+    """What a checkpoint says of its training.
+
+    Attributes:
+        path: The checkpoint.
+        part: The part that it was training, with its averaged weights.
+        step: How many were taken.
+        data: The state of its `SpeechData`.
+        stopped_under: If training stopped early, the rule that stopped it.
+    """
+
+    path: Path
+    part: Part
+    step: int
+    data: dict[str, Any]
+    stopped_under: str | None
+
+    @classmethod
+    def read(cls, path: Path) -> "Saved":
+        checkpoint = read_checkpoint(path)
+        if not isinstance(checkpoint, dict) or "part" not in checkpoint:
+            raise InputError(f"{path}: not a dddmvc training checkpoint; official ones need `dddmvc import`")
+        state, prefix = checkpoint["state_dict"], "averaged."
+        tensors = {name.removeprefix(prefix): t for name, t in state.items() if name.startswith(prefix)}
+        try:
+            part = Part.restore(checkpoint["part"]["kind"], checkpoint["part"]["header"], tensors)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        # Lightning files it under the name of the class.
+        data = next((own for own in checkpoint.values() if isinstance(own, dict) and "corpus" in own), {})
+        return cls(path, part, checkpoint["global_step"], data, checkpoint.get("stopped_under"))
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -1,43 +1,30 @@
-"""Running a preset's stages in turn, each resumed if it has begun, into one model folder."""
+"""Running a preset's stages in turn, each resumed if it has begun, into one model folder.
+
+Everything is checked, and a step of every stage is taken, before anything in the folder is written.
+"""
 
 import logging
-import shutil
 import sys
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from contextlib import contextmanager, nullcontext
 
-import torch
 import wandb
-import yaml
-from lightning import Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
-
-from dddmvc.devices import native_bfloat16
 from dddmvc.errors import InputError
-from dddmvc.files import atomic
-from dddmvc.training.checkpoints import LAST, AtomicCheckpointIO
-from dddmvc.training.preset import Run, Stage
+from dddmvc.networks.vqvae import PitchVQVAE
+from dddmvc.training.checkpoints import LAST, Saved
+from dddmvc.training.folder import borrowed, claimed, copy_parts
+from dddmvc.training.jobs import Job
+from dddmvc.training.keeper import Keeper
+from dddmvc.training.preset import Run
+from dddmvc.training.rehearsal import rehearse
+from dddmvc.training.stopping import Termination
 from dddmvc.training.tracking import OfferForSync, ShowExamples, Throughput, loggers
-from dddmvc.weights.parts import KINDS, Part, part_path, require_same
+from dddmvc.training.trainer import build_trainer
+from dddmvc.wandb_login import wandb_mode
+from dddmvc.weights.parts import KINDS, Part, codebook_id, part_path, require_same
 
 log = logging.getLogger(__name__)
-_FREE_TO_CHANGE = {
-    "root",
-    "cache",
-    "workers",
-    "batch_size",
-    "validation_batches",
-    "parts",
-    "steps",
-    "sampler",
-    "temperature",
-    "guidance",
-    "pause_db",
-    "postfilter",
-    "trust",
-}
 _ADVICE_THAT_DOES_NOT_APPLY = (
     "does not have many workers",
     "exists and is not empty",
@@ -47,114 +34,101 @@ _ADVICE_THAT_DOES_NOT_APPLY = (
     "LeafSpec",
     "The dirpath has changed",
     "Total length of `list` across ranks is zero",
+    "callbacks used to create the checkpoint",
 )
 
 
 def fit(run: Run) -> None:
-    if run.init is not None and run.init.resolve() == run.model.resolve():
-        raise InputError(f"{run.init}: fine-tuning would overwrite this model; give a new --output")
-    if run.parts is not None:
-        _copy_untrained_parts(run, run.parts)
+    with _quiet(), Termination() as termination:
+        jobs = [Job(run, stage) for stage in run.stages]
+        if len({job.ranks for job in jobs}) > 1:
+            raise InputError("trainer.devices differs between stages; run them one at a time with --stage")
+        if any(stage.config.trainer.fast_dev_run for stage in run.stages):
+            _try_out(run, jobs, termination)
+        else:
+            with claimed(run) if jobs[0].rank == 0 else nullcontext():
+                _fit(run, jobs, termination)
+
+
+def validate(run: Run) -> None:
+    """Print the validation losses of `--ckpt_path`, `--init` or the run's own weights. Nothing is written."""
+    parts = run.parts or run.model
+    with _quiet():
+        jobs = {job: start for stage in run.stages if (start := _weights(job := Job(run, stage)))}
+        if not jobs:
+            raise InputError(f"{run.output}: nothing to validate; give --output, --ckpt_path or --init")
+        for job, start in jobs.items():
+            if not job.data.held_out(job.data.recordings()):
+                raise InputError(f"{job.data}: no speaker is held out; set --data.validation_speakers")
+            if job.kind == "dddm":
+                vqvae = Part.load(parts, "pitch").frozen(PitchVQVAE)
+                require_same(f"pitch codebook of {parts}", start.codebook, codebook_id(vqvae))
+            log.info("Validating the %s stage", job.kind)
+            flags = job.flags() | {"logger": None, "callbacks": None, "enable_checkpointing": False}
+            build_trainer(flags).validate(job.module(parts, start), datamodule=job.data)
+
+
+def _weights(job: Job) -> Part | None:
+    checkpoint = job.run.ckpt_path or job.folder / LAST
+    if job.run.ckpt_path or (checkpoint.exists() and not job.run.init):
+        job.saved = Saved.read(checkpoint)
+    return job.start or (Part.load(job.run.model, job.kind) if job.part_path.exists() else None)
+
+
+def _try_out(run: Run, jobs: list[Job], termination: Termination) -> None:
+    source, others = run.parts or run.model, {"pitch", "vocoder"} - {job.kind for job in jobs}
+    kept = {kind: Part.load(source, kind) for kind in others if part_path(source, kind).exists()}
+    rehearse(jobs, kept, termination)
+    if jobs[0].rank == 0:
+        log.info("Every stage ran. With fast_dev_run, nothing is saved.")
+
+
+def _fit(run: Run, jobs: list[Job], termination: Termination) -> None:
+    for job in jobs:
+        job.find_checkpoint()
+    pending = [job for job in jobs if job.pending()]
+    settled = [job for job in jobs if job not in pending]
+    sources = borrowed(run)
+    folders = {kind: run.model for kind in KINDS if part_path(run.model, kind).exists()} | sources
+    kept = {kind: Part.load(folders[kind], kind) for kind in folders.keys() - {job.kind for job in pending}}
+    kept |= {job.kind: job.unsaved for job in settled if job.unsaved}
+    wandb_mode()
+    rehearse(pending, kept, termination)
+    del kept
+    for job in settled:
+        if job.saved:
+            job.data.index(job.device, job.rank, job.ranks)
+            job.data.load_state_dict(job.saved.data)
+
+    if jobs[0].rank == 0:
+        copy_parts(sources, run.model)
+        for job in settled:
+            job.settle()
+    for job in pending:
+        try:
+            _train(job, termination)
+        finally:
+            wandb.finish(int(sys.exception() is not None))
+
+
+def _train(job: Job, termination: Termination) -> None:
+    flags, own = job.flags(), []
+    if flags["logger"] is not False:
+        own = loggers(job.folder, job.stage.config.wandb, job.settings(), job.rank)
+    trainer = build_trainer(
+        flags, [OfferForSync(), Throughput(), ShowExamples(), Keeper(job, termination)], own
+    )
+    if job.rank == 0:
+        log.info("%s the %s stage in %s", "Resuming" if job.saved else "Starting", job.kind, job.folder)
+    module = job.module(job.run.model, job.start)
+    trainer.fit(module, datamodule=job.data, ckpt_path=job.saved.path if job.saved else None)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    logging.getLogger("lightning.pytorch.profilers").setLevel(logging.INFO)
     with warnings.catch_warnings():
         for message in _ADVICE_THAT_DOES_NOT_APPLY:
             warnings.filterwarnings("ignore", f".*{message}")
-        for stage in run.stages:
-            try:
-                _fit_stage(run, stage)
-            finally:
-                wandb.finish(int(sys.exception() is not None))
-
-
-def _fit_stage(run: Run, stage: Stage) -> None:
-    folder, settings = (
-        run.output / stage.kind,
-        stage.as_dict() | {"init": run.init and str(run.init.resolve())},
-    )
-    checkpoint = folder / LAST
-    _record(settings, folder, resuming=checkpoint.exists())
-    torch.manual_seed(stage.config.seed)
-    built = stage.parser.instantiate(stage.config)
-    if run.init is not None:
-        start = Part.load(run.init, stage.kind)
-        try:
-            if stage.kind == "dddm":
-                require_same("features", start.features, built.data.features)
-            built.model.start_from(start)
-        except InputError as error:
-            raise InputError(f"{run.init}: not the network that the config describes: {error}") from None
-
-    trainer = _trainer(
-        dict(built.trainer), folder, stage.config.checkpoint_every, loggers(folder, built.wandb, settings)
-    )
-    if trainer.is_global_zero:
-        log.info(
-            "%s the %s stage in %s", "Resuming" if checkpoint.exists() else "Starting", stage.kind, folder
-        )
-    trainer.fit(built.model, datamodule=built.data, ckpt_path=checkpoint if checkpoint.exists() else None)
-    trainer.save_checkpoint(checkpoint)
-    if trainer.is_global_zero:
-        built.model.part().save(run.model)
-        log.info("Saved %s", part_path(run.model, stage.kind))
-    trainer.strategy.barrier()
-
-
-def _trainer(
-    settings: dict[str, Any], folder: Path, checkpoint_every: int, own_loggers: list[Any]
-) -> Trainer:
-    """The configured trainer, with this project's callbacks, loggers and plugin added."""
-    saver = ModelCheckpoint(
-        folder, Path(LAST).stem, every_n_train_steps=checkpoint_every, enable_version_counter=False
-    )
-    additions = {
-        "callbacks": [OfferForSync(), Throughput(), ShowExamples(), saver],
-        "logger": own_loggers,
-        "plugins": [AtomicCheckpointIO()],
-    }
-    for name, added in additions.items():
-        given = settings[name] if settings[name] and settings[name] is not True else []
-        settings[name] = (given if isinstance(given, list) else [given]) + added
-    if settings["precision"] is None:
-        device = "cuda" if torch.cuda.is_available() and settings["accelerator"] != "cpu" else "cpu"
-        settings["precision"] = "bf16-mixed" if native_bfloat16(torch.device(device)) else "32-true"
-    if settings["accelerator"] == "auto" and not torch.cuda.is_available():
-        settings["accelerator"] = "cpu"  # Apple's GPUs lack the float64 that the signal processing needs.
-    settings["default_root_dir"] = folder
-    return Trainer(**settings)
-
-
-def _record(settings: dict[str, Any], folder: Path, resuming: bool) -> None:
-    """Save a stage's settings, refusing to continue a run whose meaning they would change."""
-    path = folder / "config.yaml"
-    if resuming and path.exists():
-        old, new = (
-            dict(_leaves({k: s.get(k) for k in ("init", "seed", "model", "data")}))
-            for s in (yaml.safe_load(path.read_bytes()), settings)
-        )
-        changed = [
-            name
-            for name in old
-            if name in new and old[name] != new[name] and name.rpartition(".")[2] not in _FREE_TO_CHANGE
-        ]
-        if changed:
-            name = changed[0]
-            raise InputError(
-                f"{folder}: this run began with {name} = {old[name]}, not {new[name]}; give a new --output"
-            )
-    with atomic(path) as partial:
-        partial.write_text(yaml.safe_dump(settings, sort_keys=False))
-
-
-def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every setting by its dotted name. A group stands as True, to differ from None."""
-    for name, value in tree.items():
-        yield prefix + name, isinstance(value, dict) or value
-        if isinstance(value, dict):
-            yield from _leaves(value, prefix if name == "init_args" else f"{prefix}{name}.")
-
-
-def _copy_untrained_parts(run: Run, model: Path) -> None:
-    for kind in set(KINDS) - {stage.kind for stage in run.stages}:
-        if part_path(model, kind).exists() and not (run.output / kind / LAST).exists():
-            with atomic(part_path(run.model, kind)) as partial:
-                shutil.copyfile(part_path(model, kind), partial)
+        yield

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import wandb
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
-from lightning.pytorch.utilities import rank_zero_only
 from matplotlib.figure import Figure
 from torch import Tensor
 
+import wandb
 from dddmvc.audio.frames import FRAME_RATE, SAMPLE_RATE
 from dddmvc.data.crops import Batch
+from dddmvc.files import atomic
 from dddmvc.training.base import Training
 from dddmvc.wandb_login import offer_for_sync
 from dddmvc.wandb_login import wandb_mode as wandb_mode
@@ -34,13 +34,13 @@ class Tracking:
     group: str | None = None
 
 
-def loggers(folder: Path, tracking: Tracking, config: dict[str, Any]) -> list[Logger]:
+def loggers(folder: Path, tracking: Tracking, config: dict[str, Any], rank: int) -> list[Logger]:
     """A CSV log for each launch, and one W&B run that every launch in `folder` continues."""
     id_file, run = folder / "wandb-id", folder.resolve().parent.name
-    if rank_zero_only.rank == 0 and not id_file.exists():  # type: ignore[attr-defined]
-        id_file.write_text(
-            os.environ["WANDB_RUN_ID"] if "WANDB_SWEEP_ID" in os.environ else uuid.uuid4().hex[:12]
-        )
+    if rank == 0 and not id_file.exists():
+        with atomic(id_file) as partial:
+            sweeping = "WANDB_SWEEP_ID" in os.environ
+            partial.write_text(os.environ["WANDB_RUN_ID"] if sweeping else uuid.uuid4().hex[:12])
     board = WandbLogger(
         name=f"{run}-{folder.name}",
         save_dir=folder,
@@ -99,9 +99,11 @@ class ShowExamples(Callback):
         dataloader_idx: int = 0,
     ) -> None:
         boards = [logger for logger in trainer.loggers if isinstance(logger, WandbLogger)]
-        if batch_idx or not trainer.is_global_zero or not boards or not isinstance(pl_module, Training):
+        if batch_idx or not trainer.is_global_zero or not isinstance(pl_module, Training):
             return
         pictures, sounds = pl_module.examples(batch)
+        if not boards:
+            return
         media: dict[str, Any] = {"val/pictures": wandb.Image(picture(pictures))}
         for name, wave in sounds.items():
             media[f"val/audio/{name}"] = wandb.Audio(wave.float().clamp(-1, 1).numpy(force=True), SAMPLE_RATE)

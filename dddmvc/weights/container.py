@@ -7,14 +7,15 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
 from dddmvc.errors import InputError
 from dddmvc.files import PathLike, atomic, local
 
 FORMAT = 1
+_MAX_HEADER_BYTES = 100_000_000
 Header = dict[str, Any]
 
 
@@ -41,8 +42,9 @@ def reading(path: PathLike, kind: str) -> Iterator[tuple[Header, dict[str, Tenso
     try:
         if not local(path).is_file():
             raise InputError(f"no such {kind} file")
-        with safe_open(local(path), "pt") as file:
-            metadata = file.metadata() or {}
+        with local(path).open("rb") as file:  # `safe_open` takes only names that are UTF-8.
+            length = min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)
+            metadata = dict(json.loads(file.read(length))).get("__metadata__") or {}
             if "dddmvc" not in metadata:
                 raise InputError("not a file that dddmvc saved")
             header = json.loads(metadata["dddmvc"])
@@ -50,7 +52,8 @@ def reading(path: PathLike, kind: str) -> Iterator[tuple[Header, dict[str, Tenso
                 raise InputError(f"format {header['format']} needs a newer dddmvc")
             if header["kind"] != kind:
                 raise InputError(f"it holds a {header['kind']}, not a {kind}")
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            file.seek(0)
+            tensors = {name: tensor.clone() for name, tensor in sorted(load(file.read()).items())}
         if checksum(tensors) != header["checksum"]:
             raise InputError("damaged: the tensors do not match their checksum")
         yield header, tensors

@@ -1,0 +1,80 @@
+"""What an earlier version stored still opens whole."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from dddmvc import VoiceConverter
+from dddmvc.training.checkpoints import read_checkpoint
+from dddmvc.voice import Voice
+from dddmvc.weights.parts import KINDS, Model
+from linear_baselines.converter import FittedConverter
+from tests.helpers import ROOT, dddmvc
+
+SOURCE, SAMPLES = "speech/speaker0/0.flac", 12800
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests" / "format1", tmp_path / "format1"))
+    return tmp_path / "format1"
+
+
+def assert_holds(tensors, file):
+    torch.testing.assert_close(dict(tensors), load_file(file), rtol=0, atol=0)
+
+
+def assert_sounds(wave):
+    assert len(wave) == SAMPLES
+    assert 0.001 < wave.std() < 1
+
+
+def test_a_model_opens_and_converts():
+    model = Model.load("run")
+    for kind in KINDS:
+        assert_holds(getattr(model, kind).network.state_dict(), f"run/model/{kind}.safetensors")
+    assert len(model.dddm.speakers) == 2
+    assert_sounds(VoiceConverter(model).convert(SOURCE, "speech/speaker2"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_checkpoint_exports_its_part(kind):
+    dddmvc("export", f"run/{kind}/last.ckpt", "--output", "exported")
+    assert_holds(load_file(f"exported/{kind}.safetensors"), f"run/model/{kind}.safetensors")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_run_goes_on_with_its_own_settings(kind, stored):
+    if kind == "pitch":
+        shutil.rmtree("run/dddm")
+        (stored / "run/model/dddm.safetensors").unlink()
+    part = stored / f"run/model/{kind}.safetensors"
+    before = part.read_bytes()
+    dddmvc("train", "fit", "--config", f"run/{kind}/config.yaml", "--trainer.max_steps=3")
+    checkpoint = read_checkpoint(f"run/{kind}/last.ckpt")
+    assert checkpoint["global_step"] == 3
+    assert {int(state["step"]) for state in checkpoint["optimizer_states"][0]["state"].values()} == {3}
+    assert part.read_bytes() != before
+
+
+def test_voices_open_and_an_adaptation_is_applied():
+    converter, waves = VoiceConverter.from_pretrained("run"), []
+    for name in ("plain.voice", "adapted.voice"):
+        voice = Voice.load(name)
+        tensors = {"mel": voice.mel, "content": voice.content, "contour": voice.contour}
+        assert_holds(tensors | {f"adaptation.{k}": v for k, v in voice.adaptation.items()}, name)
+        waves.append(converter.convert(SOURCE, name))
+        assert_sounds(waves[-1])
+    assert np.array_equal(waves[0], converter.convert(SOURCE, "plain.voice"))
+    assert not np.array_equal(*waves)
+
+
+@pytest.mark.parametrize("method", ["linear", "gmm", "knn"])
+def test_a_fitted_converter_opens_and_converts(method, tmp_path):
+    converter = FittedConverter.load(f"{method}.safetensors", cache=tmp_path)
+    assert converter.settings.method == method
+    assert_holds(vars(converter.frame_map), f"{method}.safetensors")
+    assert_sounds(converter.convert(SOURCE))
