@@ -88,6 +88,7 @@ def test_a_wheel_converts_and_finds_its_configs(converter, tmp_path):
         **installed,
     )
     assert len(load(tmp_path / "out.wav")) == len(load(SOURCE))
+    assert (tmp_path / "site" / "dddmvc" / "web" / "static" / "index.html").is_file()
     train = ["train", "fit", "--config=configs/paper.yaml", "--config=l40", "--data.root=.", "--print_config"]
     assert "bf16-mixed" in python("-m", "dddmvc", *train, **installed).stdout
     assert sum(file.stat().st_size for file in (tmp_path / "site").rglob("*.safetensors")) < 80e6

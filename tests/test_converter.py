@@ -10,7 +10,7 @@ from dddmvc import InputError, Voice
 from dddmvc.audio.decode import load
 from dddmvc.audio.frames import chunks
 from dddmvc.audio.level import frame_power, speech_level, standardise
-from dddmvc.evaluation.metrics import edit_counts, f0_correlation
+from dddmvc.evaluation.measures import edit_counts, f0_correlation
 from dddmvc.features.mel import log_mel, quieten_pauses
 from dddmvc.features.trackers import track
 from dddmvc.source import CHUNK

@@ -36,17 +36,6 @@ def add_controls(parser: ArgumentParser) -> None:
     parser.add_argument("--speed", type=float, default=1.0, help="speaking rate, from 0.5 to 2")
 
 
-def add_scorers(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--recogniser", default="openai/whisper-base", help="a Whisper model (default: %(default)s)"
-    )
-    parser.add_argument("--verifier", default="resemblyzer", help="or a speechbrain or x-vector model's name")
-    parser.add_argument(
-        "--cache", type=path, default=Path("runs/cache"), help="for scores (default: %(default)s)"
-    )
-    parser.add_argument("--project", default="dddmvc", help="the W&B project")
-
-
 def setting(text: str) -> tuple[str, Any]:
     """NAME=VALUE, with the value read as YAML."""
     name, value = text.split("=", 1)
