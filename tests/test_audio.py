@@ -190,6 +190,14 @@ def test_resampling_keeps_the_duration(samples, rate, kilohertz):
     )
 
 
+@pytest.mark.parametrize("rate", [24000, 48000])
+def test_resampling_keeps_the_band_and_folds_nothing_into_it(rate):
+    time = torch.arange(rate, dtype=torch.float64) / rate
+    kept, folded = (resample(torch.sin(2 * torch.pi * hz * time).float(), rate, 16000) for hz in (7200, 8200))
+    assert kept[1000:-1000].std() > 0.7
+    assert folded[1000:-1000].std() < 1e-3
+
+
 @pytest.mark.parametrize(("asked", "written"), [(None, 24000), (44100, 44100)])
 def test_samples_are_saved_with_their_rate(tmp_path, asked, written):
     save(tmp_path / "a.wav", (tones(24000), 24000), asked)

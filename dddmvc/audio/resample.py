@@ -14,6 +14,8 @@ from torch import Tensor
 Samples = NDArray[np.float32]
 Step = TypeVar("Step")
 _BLOCK = 1 << 18
+_FILTER = {"filter_size": "128", "cutoff": "0.95"}
+"""FFmpeg's default filter is a quarter as long, and folds sound from above the new band into it."""
 
 
 def resample(wave: Tensor, rate: int, new_rate: int, length: int | None = None) -> Tensor:
@@ -43,7 +45,7 @@ def resampled(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[Samples]:
 
     def blocks() -> Iterator[Samples]:
         for _, alike in groupby(frames, lambda f: (f.sample_rate, f.layout.name, f.format.name)):
-            resampler = av.AudioResampler(format="flt", rate=rate, frame_size=4 * rate)
+            resampler = av.AudioResampler(format="flt", rate=rate, frame_size=4 * rate, options=_FILTER)
             for frame in chain(alike, [None]):
                 for block in resampler.resample(frame):
                     yield np.asarray(block.to_ndarray(), np.float32).reshape(block.samples, -1).T
