@@ -4,10 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+import wandb
 from wandb.sdk import wandb_setup
 from wandb.sdk.lib import wbauth
 
-import wandb
 from dddmvc.errors import InputError
 
 

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-import wandb
 from dddmvc.errors import InputError
 from dddmvc.networks.vqvae import PitchVQVAE
 from dddmvc.training.checkpoints import LAST, Saved
@@ -19,7 +18,7 @@ from dddmvc.training.keeper import Keeper
 from dddmvc.training.preset import Run
 from dddmvc.training.rehearsal import rehearse
 from dddmvc.training.stopping import Termination
-from dddmvc.training.tracking import OfferForSync, ShowExamples, Throughput, loggers
+from dddmvc.training.tracking import OfferForSync, ShowExamples, Throughput, close_wandb, loggers
 from dddmvc.training.trainer import build_trainer
 from dddmvc.wandb_login import wandb_mode
 from dddmvc.weights.parts import KINDS, Part, codebook_id, part_path, require_same
@@ -32,6 +31,8 @@ _ADVICE_THAT_DOES_NOT_APPLY = (
     "resuming from a checkpoint that ended before",
     "sync_dist=True",
     "LeafSpec",
+    "persistent_workers",
+    "all_gather is deprecated",
     "The dirpath has changed",
     "Total length of `list` across ranks is zero",
     "callbacks used to create the checkpoint",
@@ -108,7 +109,7 @@ def _fit(run: Run, jobs: list[Job], termination: Termination) -> None:
         try:
             _train(job, termination)
         finally:
-            wandb.finish(int(sys.exception() is not None))
+            close_wandb(int(sys.exception() is not None))
 
 
 def _train(job: Job, termination: Termination) -> None:

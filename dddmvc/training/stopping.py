@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Self
 
 from lightning import Callback, LightningModule, Trainer
 
-import wandb
+from dddmvc.training.tracking import close_wandb
 
 STATUS = 128 + signal.SIGTERM
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Termination(Callback):
             log.warning("Stopped by SIGTERM and saved at step %d; run it again to go on", trainer.global_step)
         for logger in trainer.loggers:
             logger.save()
-        wandb.finish(STATUS)
+        close_wandb(STATUS)
         trainer.strategy.barrier()  # A scheduler may kill the other ranks when the first exits.
         raise SystemExit(STATUS)
 

@@ -1,24 +1,30 @@
 """Logging to CSV and to Weights & Biases."""
 
+import logging
 import os
 import time
 import uuid
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import wandb
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 from matplotlib.figure import Figure
 from torch import Tensor
+from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 
-import wandb
 from dddmvc.audio.frames import FRAME_RATE, SAMPLE_RATE
 from dddmvc.data.crops import Batch
 from dddmvc.files import atomic
 from dddmvc.training.base import Training
-from dddmvc.wandb_login import offer_for_sync
-from dddmvc.wandb_login import wandb_mode as wandb_mode
+from dddmvc.wandb_login import offer_for_sync, wandb_mode
+
+_HELPER_GONE = (ConnectionError, HandleAbandonedError, MailboxClosedError)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,31 @@ class Tracking:
     group: str | None = None
 
 
+class _Board(WandbLogger):
+    """Outlives W&B's helper process, which may get a SIGTERM before the last checkpoint is saved."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        del self._wandb_init["anonymous"]  # W&B warns of it.
+        self._lost = False
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        try:
+            if not self._lost:
+                super().log_metrics(metrics, step)
+        except _HELPER_GONE:
+            self._lost = True
+            log.warning("W&B's helper process has ended; the CSV log goes on")
+
+
+def close_wandb(status: int) -> None:
+    with suppress(*_HELPER_GONE):
+        wandb.finish(status)
+    if status:
+        with suppress(SystemExit, *_HELPER_GONE):  # It would otherwise fail aloud at exit.
+            wandb.teardown(status)
+
+
 def loggers(folder: Path, tracking: Tracking, config: dict[str, Any], rank: int) -> list[Logger]:
     """A CSV log for each launch, and one W&B run that every launch in `folder` continues."""
     id_file, run = folder / "wandb-id", folder.resolve().parent.name
@@ -41,7 +72,7 @@ def loggers(folder: Path, tracking: Tracking, config: dict[str, Any], rank: int)
         with atomic(id_file) as partial:
             sweeping = "WANDB_SWEEP_ID" in os.environ
             partial.write_text(os.environ["WANDB_RUN_ID"] if sweeping else uuid.uuid4().hex[:12])
-    board = WandbLogger(
+    board = _Board(
         name=f"{run}-{folder.name}",
         save_dir=folder,
         id=id_file.read_text() if id_file.exists() else None,
