@@ -1,11 +1,14 @@
 import json
 import shutil
+from argparse import ArgumentParser
 
 import pytest
 
 from dddmvc import InputError
 from dddmvc.data.corpus import scan
 from dddmvc.data.module import SpeechData
+from dddmvc.training.options import add_preset
+from dddmvc.training.preset import plan
 from dddmvc.weights.parts import Part
 from tests.helpers import dddmvc
 
@@ -36,6 +39,15 @@ def test_folders_and_a_manifest_train_together_with_named_validation_speakers(ti
     named = "--data.validation_speakers=[19, speaker0]"
     dddmvc("train", *tiny, "--output", tmp_path / "run", "--stage=pitch", *roots, named)
     assert Part.load(tmp_path / "run" / "model", "pitch").speakers == ["Zoë", "speaker1"]
+
+
+@pytest.mark.parametrize("name", ["2024", "yes", "a, b", "take: 1", "~x"])
+def test_a_root_may_have_any_name(name):
+    parser = ArgumentParser()
+    add_preset(parser)
+    for roots in ([name], [name, "Zoë"]):
+        run = plan(*parser.parse_known_args(["--config=compact", "--stage=pitch", "--data.root", *roots]))
+        assert list(map(str, run.stages[0].build("data").roots)) == roots
 
 
 def test_a_name_is_one_speaker_across_roots_only_in_a_known_corpus(tmp_path):

@@ -1,6 +1,7 @@
 """A run's folder is never damaged, and its mistakes show before anything is written."""
 
 import shutil
+import signal
 
 import pytest
 import torch
@@ -27,6 +28,19 @@ class TrainAgain(Callback):
 
     def on_train_end(self, trainer, module):
         dddmvc("train", "fit", "--config", self.config)
+
+
+class Signal(Callback):
+    def __init__(self, number: int, step: int):
+        self.number, self.step = number, step
+
+    def setup(self, trainer, module, stage):
+        if self.step < 0:
+            signal.raise_signal(self.number)
+
+    def on_before_backward(self, trainer, module, loss):
+        if trainer.global_step == self.step:
+            signal.raise_signal(self.number)
 
 
 def contents(folder):
@@ -204,3 +218,20 @@ def test_early_stopping_is_announced_and_lasts(tiny, tmp_path, capsys):
 def test_a_saved_config_trains_the_same_part_again(trained, tmp_path):
     dddmvc("train", "fit", "--config", trained / "dddm" / "config.yaml", "--output", tmp_path)
     assert_same(Model.load(tmp_path).dddm, Model.load(trained).dddm)
+
+
+@pytest.mark.parametrize(
+    ("number", "at", "saved"),
+    [(signal.SIGTERM, -1, []), (signal.SIGINT, 0, [1]), (signal.SIGTERM, 3, [4])],
+    ids=["while setting up", "in a step", "in the last step"],
+)
+def test_a_signal_saves_the_step_and_starts_no_other_stage(tiny, tmp_path, capsys, number, at, saved):
+    handler = signal.getsignal(number)
+    sender = f"--trainer.callbacks+={__name__}.Signal", f"--trainer.callbacks.number={number:d}"
+    with pytest.raises(SystemExit) as stop:
+        dddmvc("train", *tiny, "--output", tmp_path, *sender, f"--trainer.callbacks.step={at}")
+    assert stop.value.code == 128 + number
+    assert f"Stopped by {number.name}" in capsys.readouterr().err
+    assert [read_checkpoint(path)["global_step"] for path in tmp_path.glob("*/last.ckpt")] == saved
+    assert (tmp_path / "model" / "pitch.safetensors").exists() == (saved == [4])
+    assert signal.getsignal(number) == handler

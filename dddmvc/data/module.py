@@ -184,7 +184,7 @@ class SpeechData(LightningDataModule):
             self.training,
             batch_sampler=batches,
             pin_memory=torch.cuda.is_available(),
-            worker_init_fn=_outlast_sigterm,
+            worker_init_fn=_outlast_signals,
             **worker_options(self.workers),
         )
 
@@ -210,8 +210,9 @@ class SpeechData(LightningDataModule):
         return self.trainer
 
 
-def _outlast_sigterm(worker: int) -> None:
-    """A scheduler signals every process of a job, and a dead worker would keep the trainer from saving."""
+def _outlast_signals(worker: int) -> None:
+    """A signal may reach every process of a job, and a dead worker would keep the trainer from saving."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(120))
 
 
