@@ -21,6 +21,6 @@ lint: .venv/installed-for-tests
 
 # Resemblyzer goes in without its declared dependencies, one of which would need a compiler.
 .venv/installed-for-tests: .venv/installed
-	$(BIN)/pip install --editable '.[scorers,serve,test]'
+	$(BIN)/pip install --editable '.[scorers,test]'
 	$(BIN)/pip install --no-deps resemblyzer==0.1.4
 	touch $@

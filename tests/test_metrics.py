@@ -139,8 +139,13 @@ def test_like_systems_seldom_differ_beyond_noise():
     ],
 )
 def test_a_perfect_recognition_has_no_errors(scorers, language, said, heard, words):
-    counts = edit_counts(scorers.normalised(said, language), scorers.normalised(heard, language))
+    counts = scorers.normaliser(language).edits(said, heard)
     assert (counts["word_edits"], counts["words"]) == (0, words)
+
+
+def test_without_spaces_each_character_is_a_word(scorers):
+    counts = scorers.normaliser("zh").edits("她也认为", "他也认为")
+    assert counts == {"word_edits": 1, "words": 4, "character_edits": 1, "characters": 4}
 
 
 def test_languages_are_named_as_people_type_them():

@@ -19,6 +19,7 @@ COMMANDS = {
     "import": "make a model from the official DDDM-VC checkpoints",
     "evaluate": "score a converter, or any system's outputs",
     "ablate": "train and score a grid of settings",
+    "listen": "run a blind listening test on an evaluation's audio",
 }
 _EXTRAS = {"speechbrain": "speechbrain"} | dict.fromkeys(
     ["rapidfuzz", "resemblyzer", "speechmos", "librosa", "distillmos", "utmos_pytorch", "jinja2"],

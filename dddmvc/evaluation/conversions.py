@@ -8,7 +8,6 @@ from pathlib import Path
 from torch import Tensor
 
 from dddmvc.audio.decode import load
-from dddmvc.evaluation.measures import edit_counts
 from dddmvc.evaluation.scorers import Scorers, Vector
 from dddmvc.evaluation.trials import Trial
 
@@ -62,6 +61,4 @@ class Conversion:
 
     @cached_property
     def edits(self) -> dict[str, int]:
-        if self.words is None:
-            return {}
-        return edit_counts(*(self.scorers.normalised(text, self.trial.language) for text in self.words))
+        return self.scorers.normaliser(self.trial.language).edits(*self.words) if self.words else {}

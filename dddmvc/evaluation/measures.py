@@ -10,14 +10,17 @@ from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 
-def edit_counts(truth: str, heard: str) -> dict[str, int]:
-    """Edits and lengths in words and in characters. Rates are total edits over total length."""
+def edit_counts(truth: str, heard: str, space: str = " ") -> dict[str, int]:
+    """Edits and lengths in words and in characters. Rates are total edits over total length.
+
+    `space` is what the language writes between words.
+    """
     said, got = truth.split(), heard.split()
     return {
         "word_edits": Levenshtein.distance(said, got),
         "words": len(said),
-        "character_edits": Levenshtein.distance(" ".join(said), " ".join(got)),
-        "characters": len(" ".join(said)),
+        "character_edits": Levenshtein.distance(space.join(said), space.join(got)),
+        "characters": len(space.join(said)),
     }
 
 

@@ -153,6 +153,7 @@ METRICS = {
         "The correlation of log pitch with the source's: how well the melody is kept.",
         "higher",
         lambda clip: f0_correlation(clip.scorers.f0(clip.source), clip.scorers.f0(clip.output)),
+        digits=3,
         speaker="source_speaker",
         same_words=True,
         plotted=False,

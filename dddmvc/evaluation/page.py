@@ -9,6 +9,7 @@ import jinja2
 from matplotlib.ticker import MaxNLocator
 
 from dddmvc.evaluation import clips
+from dddmvc.evaluation.listening.analysis import Analysis
 from dddmvc.evaluation.metrics import METRICS, Metric, value
 from dddmvc.evaluation.names import Names
 from dddmvc.evaluation.results import REFERENCE_ROWS, Evaluation
@@ -21,7 +22,11 @@ TEMPLATES = jinja2.Environment(
 
 
 def page(
-    evaluation: Evaluation, summaries: Summaries, differences: Summaries, listening: Any, folder: Path
+    evaluation: Evaluation,
+    summaries: Summaries,
+    differences: Summaries,
+    listening: Analysis | None,
+    folder: Path,
 ) -> str:
     """`differences` are from the first system. The page's clips are written into `folder`."""
     results, short = evaluation.results, Names(evaluation)

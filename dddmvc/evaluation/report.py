@@ -4,6 +4,7 @@ import csv
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import wandb
 
 from dddmvc.evaluation import clips
+from dddmvc.evaluation.listening.analysis import analyse
 from dddmvc.evaluation.metrics import METRICS, value
 from dddmvc.evaluation.names import Names
 from dddmvc.evaluation.page import Summaries, caveats, page
@@ -26,6 +28,7 @@ WRITTEN = (METRICS_FILE, CONVERSIONS, PAGE, SCORES, clips.FOLDER)
 
 def write_report(evaluation: Evaluation, folder: Path) -> str:
     """Write the files and return the table in Markdown. The first system is the headline."""
+    evaluation.save(folder)
     results, first = evaluation.results, next(iter(evaluation.results))
     summaries = {name: summarise(result.rows) for name, result in results.items()}
     differences = {(b, a): difference(results[b].rows, results[a].rows) for a, b in combinations(results, 2)}
@@ -42,8 +45,8 @@ def write_report(evaluation: Evaluation, folder: Path) -> str:
             for (b, a), own in differences.items()
         },
     }
-    listening = None
-    evaluation.save(folder)
+    if listening := analyse(evaluation, folder):
+        metrics["listening"] = asdict(listening)
     with atomic(folder / METRICS_FILE) as partial:
         partial.write_text(json.dumps(metrics, indent=2))
     write_csv(folder / CONVERSIONS, _cells(evaluation))

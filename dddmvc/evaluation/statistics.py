@@ -14,7 +14,7 @@ RESAMPLES = 4000
 FEWEST_SPEAKERS = 5
 FEW_SPEAKERS, ONE_SEED = "too few speakers", "one seed"
 CAVEATS = {
-    FEW_SPEAKERS: f"an interval needs {FEWEST_SPEAKERS} or more, so there is too little data to tell",
+    FEW_SPEAKERS: f"there is too little data to tell: an interval needs {FEWEST_SPEAKERS} or more",
     ONE_SEED: "the interval leaves out the noise of training, so there is too little data to tell",
 }
 Draws = NDArray[np.float64]

@@ -9,6 +9,8 @@ from itertools import pairwise
 
 from rapidfuzz.distance import Levenshtein
 
+from dddmvc.evaluation.measures import edit_counts
+
 _UNSPACED = {"bo", "ja", "km", "lo", "my", "th", "yue", "zh"}
 """Written without spaces, so that each character counts as a word."""
 
@@ -26,7 +28,8 @@ class Normaliser:
 
     def __init__(self, language: str, english: Callable[[str], str]) -> None:
         self._english = english if language == "en" else None
-        self._token = re.compile(r"\S" if language in _UNSPACED else r"\S+")
+        self.space = "" if language in _UNSPACED else " "
+        self._token = re.compile(r"\S+" if self.space else r"\S")
         self._token_words = lru_cache(100_000)(self.words)
 
     def words(self, text: str) -> list[str]:
@@ -36,6 +39,9 @@ class Normaliser:
             return self._english(text).split()
         letters = unicodedata.normalize("NFKC", text).casefold()
         return self._token.findall("".join(" " if unicodedata.category(c)[0] in "PS" else c for c in letters))
+
+    def edits(self, said: str, heard: str) -> dict[str, int]:
+        return edit_counts(" ".join(self.words(said)), " ".join(self.words(heard)), self.space)
 
     def marked(self, said: str, heard: str) -> tuple[list[str], list[str]]:
         """Each text as it was written, cut into pieces that are right and wrong by turns."""

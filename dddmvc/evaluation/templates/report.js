@@ -9,7 +9,7 @@ const byId = id => document.getElementById(id);
 const columns = [
   { title: "System", of: row => row.system },
   ...data.metrics.map((metric, at) => ({ ...metric, of: row => row.scores[at] })),
-  { title: "Files", of: row => row.source[0] },
+  { title: "File", of: row => row.output[0] },
 ];
 let sorted = null, descending = false, start = 0, shown = [];
 
@@ -43,7 +43,7 @@ function players(row) {
 }
 
 function entry(row) {
-  const more = element("div", {});
+  const more = element("div", {}, element("small", {}, `${row.source[0]} → ${row.reference[0]}`));
   if (row.said) more.append(line(row.guessed ? "Heard in the source" : "Said", row.said));
   if (row.said && row.said.length + row.heard.length > 2) more.append(line("Heard", row.heard));
   const button = element("button", { ariaLabel: `Listen to ${row.output[0]}`, ariaExpanded: false }, "▶");
@@ -54,9 +54,9 @@ function entry(row) {
   };
   return element("tbody", {},
     element("tr", { className: "scores" },
-      element("th", { scope: "row" }, button, label(row), element("small", {}, row.speakers)),
+      element("th", { scope: "row" }, button, label(row)),
       ...row.scores.map((score, at) => element("td", {}, score?.toFixed(data.metrics[at].digits) ?? "")),
-      element("td", { className: "files" }, row.output[0], element("small", {}, `${row.source[0]} → ${row.reference[0]}`))),
+      element("td", { className: "files" }, row.output[0], element("small", {}, row.speakers))),
     element("tr", { className: "more" }, element("td", { colSpan: columns.length }, more)));
 }
 
@@ -81,7 +81,7 @@ function choose() {
 }
 
 const headings = columns.map(column => {
-  const heading = element("th", { scope: "col", className: column.title === "Files" ? "files" : "" });
+  const heading = element("th", { scope: "col", className: column.title === "File" ? "files" : "" });
   const onclick = () => {
     descending = sorted === column ? !descending : column.better === "lower";
     sorted = column;

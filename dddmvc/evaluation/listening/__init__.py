@@ -1,0 +1,1 @@
+"""A blind MUSHRA-style test of naturalness and similarity, made from an evaluation's audio."""
