@@ -144,6 +144,12 @@ def test_mistakes_are_refused_before_training(pairs, tmp_path, scorers, grid, ar
     assert not (tmp_path / "out").exists()
 
 
+def test_an_ablation_never_replaces_its_pairs_file(pairs, tmp_path, scorers):
+    pairs = pairs.rename(tmp_path / "conversions.csv")
+    with pytest.raises(SystemExit, match="not written, because it is an input"):
+        scored("ablate", tmp_path, scorers, write_grid(tmp_path), "--pairs", pairs)
+
+
 def test_a_shared_setting_reaches_the_runs_that_use_it(tmp_path):
     grid = write_grid(tmp_path, runs=[{"name": "model"}, {"name": "reversed", "system": "Reversal"}])
     variants = read_grid(grid, {"system.steps": [1, 2], "seed": 3})

@@ -7,16 +7,14 @@ import os
 import re
 from argparse import ArgumentParser
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from multiprocessing.queues import Queue
 from pathlib import Path
-from typing import Any
 
 from dddmvc.data.cache import digest, identity
-from dddmvc.data.corpus import scan
 from dddmvc.devices import choose_device, native_bfloat16
 from dddmvc.errors import InputError
 from dddmvc.evaluation.grid import Variant
@@ -109,31 +107,29 @@ class Experiment:
 
     def jobs(self, variants: Sequence[Variant]) -> list[Job]:
         """Check every variant, and name its folders after the contents of what goes into them."""
-        trials_of = cache(lambda protocol: protocol.trials(self.scorers.cache, self.folder))
-        key_of = cache(lambda protocol: fingerprint(trials_of(protocol)))
-        trainings: dict[str, Path] = {}
-        shared = [self.scorers.key(), list(METRICS), native_bfloat16(choose_device(self.scorers.device))]
-        jobs, read = [], set[Path]()
-        for variant in variants:
-            protocol, system, training = variant.protocol(), variant.system(""), None
-            if variant.trains:
-                if (how := digest([sorted(variant.section("train").items()), variant.seed])) not in trainings:
-                    trainings[how] = self.folder / "models" / _key(self.training(variant, self.folder))[:10]
-                training = trainings[how]
-            own = [
-                system.kind.__qualname__,
-                sorted(system.settings.items()),
-                list(map(identity, system.files())),
-            ]
-            key = digest([own, training and training.name, key_of(protocol), shared])[:10]
-            name = re.sub(r"[^A-Za-z0-9=.]+", "-", variant.name)[:80]
-            jobs.append(
-                Job(variant, trials_of(protocol), self.folder / "results" / f"{name}-{key}", training)
-            )
-            read.update(system.files(), filter(None, [protocol.pairs]), *(t.files for t in jobs[-1].trials))
+        protocols = [variant.protocol() for variant in variants]
+        systems = [variant.system("") for variant in variants]
+        trials = {own: own.trials(self.scorers.cache, self.folder) for own in dict.fromkeys(protocols)}
+        read = {protocol.pairs for protocol in trials if protocol.pairs}
+        read.update(
+            *(system.files() for system in systems), *(t.files for own in trials.values() for t in own)
+        )
         guard = Guard(read)
         for name in WRITTEN:
             guard.claim(self.folder / name)
+
+        scoring = [self.scorers.key(), list(METRICS), native_bfloat16(choose_device(self.scorers.device))]
+        data = {protocol: fingerprint(own) for protocol, own in trials.items()}
+        identify, jobs = cache(identity), []
+        for variant, protocol, system in zip(variants, protocols, systems, strict=True):
+            trained = _key(self.training(variant, self.folder), identify) if variant.trains else None
+            own = [system.kind.__qualname__, sorted(system.settings.items()), *map(identify, system.files())]
+            name = re.sub(r"[^A-Za-z0-9=.]+", "-", variant.name)[:80]
+            results = (
+                self.folder / "results" / f"{name}-{digest([own, trained, data[protocol], scoring])[:10]}"
+            )
+            training = self.folder / "models" / trained if trained else None
+            jobs.append(Job(variant, trials[protocol], results, training))
         return jobs
 
     def training(self, variant: Variant, output: Path) -> Run:
@@ -169,20 +165,19 @@ class Experiment:
             evaluation.save(job.results)
 
 
-def _key(run: Run) -> str:
+def _key(run: Run, identify: Callable[[Path], str]) -> str:
     """Of all that decides the trained weights: the resolved settings, the speech and the starting models."""
-    stages: list[dict[str, Any]] = [stage.as_dict() for stage in run.stages]
-    for settings in stages:
-        data = settings["data"]
-        encoder = local(data["features"]["encoder"])
-        data |= {"root": _speech(local(data["root"])), "cache": None, "workers": None}
-        settings |= {"wandb": None, "encoder": encoder.is_dir() and contents(encoder)}
+    stages = []
+    for stage in run.stages:
+        settings, data = stage.as_dict(), stage.build("data")
+        speech = [[recording.speaker, identify(recording.path)] for recording in data.recordings()]
+        encoder = local(data.features.encoder)
+        settings["data"] |= {"root": speech, "cache": None, "workers": None}
         settings["model"].pop("parts", None)
-    return digest([stages, [model and contents(model) for model in (run.init, run.parts)]])
-
-
-def _speech(root: Path) -> str:
-    return digest([[recording.speaker, identity(recording.path)] for recording in scan(root)])
+        stages.append(settings | {"wandb": None, "encoder": encoder.is_dir() and contents(encoder)})
+    return digest([stages, [start and contents(start) for start in (run.init, run.parts, run.ckpt_path)]])[
+        :10
+    ]
 
 
 def _claim_gpu(free: "Queue[str]") -> None:
