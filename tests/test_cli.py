@@ -270,3 +270,13 @@ def test_ambiguous_pairs_files_name_the_cause(tmp_path, data, cause):
     (tmp_path / "p.csv").write_bytes(data)
     with pytest.raises(InputError, match=cause):
         read_pairs(tmp_path / "p.csv")
+
+
+def test_converting_needs_neither_torchaudio_nor_transformers():
+    blocked = "import sys; sys.modules['torchaudio'] = sys.modules['transformers'] = None"
+    assert (
+        python(
+            "-c", f"{blocked}; import dddmvc.batch, dddmvc.converter, linear_baselines.converter"
+        ).returncode
+        == 0
+    )

@@ -6,13 +6,13 @@ from torch.nn import functional as F
 from dddmvc import InputError
 from dddmvc.audio.decode import load
 from dddmvc.audio.level import standardise
-from dddmvc.features.content import ContentEncoder
-from dddmvc.features.mel import log_mel
+from dddmvc.features.content import ContentEncoder, short_spectrum
+from dddmvc.features.mel import log_mel, power_spectrum
 from dddmvc.features.perturbation import DRAWS, Perturbation, perturb
 from dddmvc.features.pitch import PitchRange, contour_of, moments, move, z_score
 from dddmvc.features.settings import Features
 from dddmvc.features.trackers import track
-from dddmvc.networks.harmonic import pulse_train
+from dddmvc.networks.synthesis import pulse_train
 from tests.helpers import SOURCE, hum, random_encoder
 
 
@@ -32,6 +32,31 @@ def test_the_encoder_does_not_hear_padding(tiny_encoder):
     torch.testing.assert_close(
         encoder(wave, torch.tensor([20, 12]))[1, :12], encoder(wave[1:, : 320 * 12])[0]
     )
+
+
+def test_whisper_gives_the_published_encoders_hidden_state(tiny_whisper):
+    wave = torch.cat([hum(29.5), torch.zeros(8000)])
+    whole = transformers.WhisperModel.from_pretrained(tiny_whisper).encoder
+    mel = transformers.WhisperFeatureExtractor()(wave.numpy(), sampling_rate=16000, return_tensors="pt")
+    expected = whole(mel.input_features, output_hidden_states=True).hidden_states[2]
+    ours = ContentEncoder(Features(str(tiny_whisper), 2)).model
+    found = ours._window(power_spectrum(wave[None], 400, 160), torch.ones(1, 1500, dtype=torch.bool))
+    torch.testing.assert_close(found, expected, atol=2e-3, rtol=1e-3)
+
+
+def test_whisper_takes_any_length_and_does_not_hear_padding(tiny_whisper):
+    encoder, wave = ContentEncoder(Features(str(tiny_whisper), 2)), torch.randn(2, 320 * 20)
+    wave[1, 320 * 11 : 320 * 13] = 0
+    padded = encoder(wave, torch.tensor([20, 12]))
+    torch.testing.assert_close(padded[1, :12], encoder(wave[1:, : 320 * 12])[0], atol=1e-4, rtol=1e-4)
+    assert encoder(torch.randn(1, 320 * 1604)).shape == (1, 1604, 32)
+
+
+@pytest.mark.parametrize("name", ["tiny_whisper", "tiny_encoder"])
+def test_a_spectrum_gives_the_content_of_its_wave(name, request):
+    encoder, wave = ContentEncoder(Features(str(request.getfixturevalue(name)), 2)), hum(0.64)[None]
+    found = encoder.from_spectrum(short_spectrum(wave), torch.ones(1, 32, dtype=torch.bool))
+    torch.testing.assert_close(found, encoder(wave), atol=1e-3, rtol=1e-3)
 
 
 def test_encoders_that_cannot_serve_are_named(tiny_encoder, tmp_path):

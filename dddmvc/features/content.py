@@ -1,16 +1,20 @@
-"""Content features: one block's output from a frozen self-supervised speech model."""
+"""Content features: one block's output from a frozen pretrained speech model."""
 
+import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.utils import parametrize
 
-from dddmvc.audio.frames import HOP, chunks
+from dddmvc.audio.frames import HOP, chunks, frame_mask, full_mask
 from dddmvc.errors import SettingError
+from dddmvc.features import whisper
+from dddmvc.features.hub import model_file, unreadable
+from dddmvc.features.mel import istft, mirrored, power_spectrum, stft
 from dddmvc.features.settings import Features
 
 EDGE = 40
@@ -18,20 +22,28 @@ EDGE = 40
 CHUNK, CONTEXT = 1000, 48
 
 
+def short_spectrum(wave: Tensor) -> Tensor:
+    """(B, L) -> (B, 2T + 1, 201), complex: 25 ms windows, every 10 ms."""
+    return stft(wave, whisper.N_FFT, whisper.STEP)
+
+
 class ContentEncoder(nn.Module):
-    """A wav2vec 2.0, XLS-R or WavLM model cut after the block that is read. It never trains."""
+    """A Whisper, wav2vec 2.0, XLS-R or WavLM encoder cut after the block that is read. It never trains."""
 
     def __init__(self, features: Features) -> None:
         super().__init__()
-        self.model = _load_blocks(features.encoder, features.block)
-        if self.model.config.do_stable_layer_norm:
-            self.model.encoder.layer_norm = nn.Identity()  # It belongs after the very last block.
-        parametrize.remove_parametrizations(self.model.encoder.pos_conv_embed.conv, "weight")
-        self.width: int = self.model.config.hidden_size
+        name, blocks = features.encoder, features.block
+        config = json.loads(model_file(name, "config.json").read_bytes())
+        reads_spectra = config.get("model_type") == "whisper"
+        if blocks > config.get("encoder_layers" if reads_spectra else "num_hidden_layers", blocks):
+            raise SettingError(f"content encoder {name}: it has fewer than {blocks} blocks")
+        model: Any = whisper.Whisper(name, config, blocks) if reads_spectra else _wave_model(name, blocks)
+        self.width: int = model.width if reads_spectra else model.config.hidden_size
+        self.model, self.reads_spectra = model, reads_spectra
         self.requires_grad_(False).eval()
 
     def for_device(self, device: torch.device, bfloat16: bool) -> Self:
-        if bfloat16 and device.type == "cpu":
+        if bfloat16 and device.type == "cpu" and not self.reads_spectra:
             self.model.set_attn_implementation("eager")  # The fused CPU kernel is slower here.
         return self.to(device, torch.bfloat16 if bfloat16 else torch.float32)
 
@@ -41,14 +53,31 @@ class ContentEncoder(nn.Module):
     @torch.no_grad()
     def forward(self, wave: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(B, L) -> (B, T, D). Items are cut to their `lengths` in frames, so padding is unheard."""
+        weight = next(self.parameters())
+        wave = wave.to(weight.device)
+        hidden: Tensor
+        if self.reads_spectra:
+            power = power_spectrum(wave, whisper.N_FFT, whisper.STEP)
+            mask = full_mask(power[:, ::2]) if lengths is None else frame_mask(lengths, wave.shape[1] // HOP)
+            hidden = self.model(power, mask).float()
+            return hidden
         if lengths is None:
-            padded = F.pad(wave, (EDGE, EDGE), mode="reflect").to(self.model.device, self.model.dtype)
-            hidden: Tensor = self.model(padded).last_hidden_state.float()
+            hidden = self.model(mirrored(wave, EDGE).to(weight.dtype)).last_hidden_state.float()
             return hidden
         content = wave.new_zeros(len(wave), wave.shape[1] // HOP, self.width)
         for length in lengths.unique().tolist():
             content[lengths == length, :length] = self(wave[lengths == length, : length * HOP])
         return content
+
+    @torch.no_grad()
+    def from_spectrum(self, spectrum: Tensor, mask: Tensor) -> Tensor:
+        """The content of a `short_spectrum`, whose magnitudes may have been changed."""
+        hidden: Tensor
+        if self.reads_spectra:
+            hidden = self.model(spectrum[:, :-1].abs().square(), mask).float()
+        else:
+            hidden = self(istft(spectrum, whisper.N_FFT, whisper.STEP), mask.sum(1))
+        return hidden
 
     def encode(self, wave: Tensor) -> Tensor:
         """(L,) of any length -> (T, D), twenty seconds at a time."""
@@ -56,29 +85,32 @@ class ContentEncoder(nn.Module):
         return torch.cat([self(wave[None, part.scaled().read])[0, part.keep] for part in parts])
 
 
-def _load_blocks(name: str, blocks: int) -> Any:
+def _wave_model(name: str, blocks: int) -> Any:
     """Load from disk if the model is there, so that a cached encoder needs no network."""
+    # For a `pytorch_model.bin`, transformers would start a thread that waits on the Hub with no time-out.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     from transformers import AutoModel
 
     def load(offline: bool) -> Any:
-        model, report = AutoModel.from_pretrained(
-            name, num_hidden_layers=blocks, local_files_only=offline, output_loading_info=True
-        )
-        if any(key != "masked_spec_embed" for key in report["missing_keys"]):
-            raise SettingError(f"content encoder {name}: it has fewer than {blocks} blocks")
+        with quiet_transformers(progress=not offline):
+            model, report = AutoModel.from_pretrained(
+                name, num_hidden_layers=blocks, local_files_only=offline, output_loading_info=True
+            )
+        if missing := set(report["missing_keys"]) - {"masked_spec_embed"}:
+            raise unreadable(name, f"it lacks {min(missing)}")
+        if model.config.do_stable_layer_norm:
+            model.encoder.layer_norm = nn.Identity()  # It belongs after the very last block.
+        parametrize.remove_parametrizations(model.encoder.pos_conv_embed.conv, "weight")
         return model
 
     try:
-        with quiet_transformers(progress=False):
-            return load(offline=True)
+        return load(offline=True)
     except OSError:
         pass
     try:
-        with quiet_transformers(progress=True):
-            return load(offline=False)
+        return load(offline=False)
     except OSError as error:
-        cause = str(error).splitlines()[0]
-        raise SettingError(f"content encoder {name}: cannot be downloaded or read ({cause})") from None
+        raise unreadable(name, error) from None
 
 
 @contextmanager

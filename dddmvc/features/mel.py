@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 from torch import Tensor
-from torchaudio.functional import melscale_fbanks
+from torch.nn import functional as F
 
 from dddmvc.audio.frames import HOP, SAMPLE_RATE, chunks
 
@@ -21,8 +21,15 @@ MEL_SETTINGS = {"rate": SAMPLE_RATE, "fft": N_FFT, "hop": HOP, "bins": N_MELS, "
 def stft(wave: Tensor, n_fft: int = N_FFT, hop: int = HOP) -> Tensor:
     """(..., L) -> (..., L / hop + 1, bins), complex, centred."""
     window = torch.hann_window(n_fft, device=wave.device, dtype=wave.dtype)
-    padding = "reflect" if wave.shape[-1] > n_fft // 2 else "constant"
-    return torch.stft(wave, n_fft, hop, window=window, pad_mode=padding, return_complex=True).mT
+    spectrum: Tensor = torch.fft.rfft(mirrored(wave, n_fft // 2).unfold(-1, n_fft, hop) * window)
+    return spectrum
+
+
+def mirrored(wave: Tensor, samples: int) -> Tensor:
+    """Reflect each end, or add zeros to a wave too short for that. Its gradient is deterministic on a GPU."""
+    if wave.shape[-1] <= samples:
+        return F.pad(wave, (samples, samples))
+    return torch.cat([wave[..., 1 : samples + 1].flip(-1), wave, wave[..., -samples - 1 : -1].flip(-1)], -1)
 
 
 def istft(spectrum: Tensor, n_fft: int = N_FFT, hop: int = HOP) -> Tensor:
@@ -37,18 +44,24 @@ def power_spectrum(wave: Tensor, n_fft: int = N_FFT, hop: int = HOP) -> Tensor:
     return spectrum.real.square() + spectrum.imag.square()
 
 
+def triangles(edges: Tensor, n_fft: int, rate: int) -> Tensor:
+    """(M + 2,) frequencies -> (bins, M) triangles of peak 1, each reaching its neighbours' peaks."""
+    distance, widths = edges - torch.linspace(0, rate // 2, n_fft // 2 + 1)[:, None], edges.diff()
+    return torch.minimum(-distance[:, :-2] / widths[:-1], distance[:, 2:] / widths[1:]).clamp(min=0)
+
+
 @cache
-def mel_filters(n_fft: int, n_mels: int, device: torch.device) -> Tensor:
-    """(bins, M) triangles of peak 1."""
-    with torch.inference_mode(False):  # The cached tensor also serves training.
-        filters: Tensor = melscale_fbanks(n_fft // 2 + 1, 0, SAMPLE_RATE / 2, n_mels, SAMPLE_RATE).to(device)
-        return filters
+def mel_filters(n_fft: int, n_mels: int, device: torch.device, rate: int = SAMPLE_RATE) -> Tensor:
+    """(bins, M)."""
+    with torch.inference_mode(False), torch.device("cpu"):  # The cached tensor also serves training.
+        mel = torch.linspace(0, 2595 * math.log10(1 + rate / 2 / 700), n_mels + 2)
+        return triangles(700 * (10 ** (mel / 2595) - 1), n_fft, rate).to(device)
 
 
-def power_to_mel(power: Tensor, n_mels: int = N_MELS) -> Tensor:
+def power_to_mel(power: Tensor, n_mels: int = N_MELS, rate: int = SAMPLE_RATE) -> Tensor:
     """(..., T, bins) -> (..., T, M) log-mel, in float32 even under autocast."""
     with torch.autocast(power.device.type, enabled=False):
-        return torch.log(power @ mel_filters(2 * power.shape[-1] - 2, n_mels, power.device) + FLOOR)
+        return torch.log(power @ mel_filters(2 * power.shape[-1] - 2, n_mels, power.device, rate) + FLOOR)
 
 
 def log_mel(wave: Tensor) -> Tensor:
@@ -58,6 +71,11 @@ def log_mel(wave: Tensor) -> Tensor:
         for chunk in chunks(wave.shape[-1] // HOP, 3000, N_FFT // HOP)
     ]
     return torch.cat(parts, -2)
+
+
+def noise_floor(mel: Tensor) -> Tensor:
+    """(T, M) -> the mean over bins of their tenth percentile: -6.9 for a silent room, -2 for a loud one."""
+    return mel.kthvalue(1 + len(mel) // 10, 0).values.mean()
 
 
 def quieten_pauses(mel: Tensor, decibels: float) -> Tensor:

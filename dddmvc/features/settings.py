@@ -11,7 +11,7 @@ class Features:
     """Where content and pitch come from.
 
     Args:
-        encoder: A Hugging Face name or a local folder holding a wav2vec 2.0, XLS-R or WavLM model.
+        encoder: A Hugging Face name or a local folder holding a Whisper, wav2vec 2.0, XLS-R or WavLM model.
         block: The transformer block whose output is the content, counted from 1.
         pitch_tracker: The F0 tracker.
     """

@@ -1,0 +1,56 @@
+"""The signal processing of the source-filter vocoders: pulses, and filters that change over time."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dddmvc.audio.frames import PITCH_HOP, SAMPLE_RATE
+
+
+def oscillator(hz: Tensor, phase: Tensor | float, rate: int) -> tuple[Tensor, Tensor]:
+    """(B, 4T) F0 -> for each sample, F0 and the distance to the nearest pulse in cycles."""
+    hop = PITCH_HOP * rate // SAMPLE_RATE
+    following = torch.cat([hz[:, 1:], hz[:, -1:]], 1)
+    ramp = (torch.arange(hop, device=hz.device, dtype=torch.float64) + 0.5) / hop
+    f0 = torch.lerp(hz.double()[..., None], following.double()[..., None], ramp).flatten(1)
+    cycles = phase + f0.cumsum(1) / rate
+    return f0.float(), (cycles - cycles.round()).float()
+
+
+def pulses(f0: Tensor, offset: Tensor, rate: int) -> Tensor:
+    """An oscillator's every harmonic below Nyquist at one strength, with unit power."""
+    harmonics = (0.495 * rate / f0).floor()
+    terms = 2 * harmonics + 1  # The sum of cosines in closed form is a Dirichlet kernel.
+    return (terms * torch.sinc(terms * offset) / torch.sinc(offset) - 1) / (2 * harmonics).sqrt()
+
+
+def pulse_train(hz: Tensor, phase: Tensor | float = 0.0, rate: int = SAMPLE_RATE) -> Tensor:
+    """(B, 4T) F0 -> (B, L)."""
+    return pulses(*oscillator(hz, phase, rate), rate)
+
+
+def minimum_phase_basis(bands: int, n_fft: int, rate: int) -> Tensor:
+    """(bands, 2 * bins): mel-spaced log gains -> log magnitude and phase, both linear in them."""
+    mel = torch.log1p(torch.fft.rfftfreq(n_fft, 1 / rate) / 700)
+    magnitude = (1 - (mel / mel[-1] * (bands - 1) - torch.arange(bands)[:, None]).abs()).clamp(min=0)
+    causal_cepstrum = 2 * torch.fft.irfft(magnitude)[:, : n_fft // 2]
+    return torch.cat([magnitude, torch.fft.rfft(causal_cepstrum, n_fft).imag], 1)
+
+
+def filtered(sources: Tensor, log_magnitude: Tensor, angle: Tensor, lead: int = 0) -> Tensor:
+    """The sum of (S, B, L) sources, each through its own filters, by overlap-add.
+
+    Args:
+        sources: N steps long.
+        log_magnitude: (S, B, N, bins), a filter for the start of each step, whose FFT is whole steps long.
+        angle: The same shape.
+        lead: Steps by which a filter may answer before its input.
+    """
+    step, n_fft = sources.shape[-1] // angle.shape[2], 2 * angle.shape[-1] - 2
+    response = torch.polar(log_magnitude.exp(), angle)
+    response = torch.cat([response, response[:, :, -1:]], 2)
+    window = torch.hann_window(2 * step, device=sources.device)
+    windowed = F.pad(F.pad(sources, (step, step)).unfold(-1, 2 * step, step) * window, (lead * step, 0))
+    pieces = torch.fft.irfft((torch.fft.rfft(windowed, n_fft) * response).sum(0)).split(step, -1)
+    shifted = [F.pad(piece.flatten(1), (i * step, -i * step)) for i, piece in enumerate(pieces, -lead)]
+    return torch.stack(shifted).sum(0)[:, step:]
