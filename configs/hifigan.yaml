@@ -6,9 +6,11 @@ stages:
       network:
         class_path: HiFiGAN
         init_args: {width: 512}
-      discriminator: {width: 32}
+      discriminator: {width: 32, n_ffts: [2048, 1024, 512, 256, 128], exponent: 1.0}
       resolutions: [[1280, 320, 80]]
+      energy_score: false
       mel_weight: 45.0
+      feature_weight: 1.0
       optimisation:
         lr: 2.0e-4
         betas: [0.8, 0.99]
@@ -20,5 +22,5 @@ stages:
         clip_norm: null
         ema_decay: 0.999
     data:
-      cropping: {frames: 32}
+      cropping: {frames: 32, sample_rate: 16000}
     trainer: {max_steps: 1000000, val_check_interval: 5000}

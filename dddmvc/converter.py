@@ -183,7 +183,7 @@ class VoiceConverter:
             priors = dddm.priors(speech, style)
             generator.set_state(state)
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-                mel += weight * dddm.convert(priors, source_mel, style, speech.mask, how, generator)
+                mel += weight * dddm.convert(priors, source_mel, style, speech, how, generator)
         return quieten_pauses(mel[0], how.pause_db)
 
     def _speech(self, content: Tensor, pitch: Tensor, contour: Tensor) -> Speech:
@@ -204,7 +204,8 @@ class VoiceConverter:
 
     def _reference(self, voice: Voice) -> tuple[Tensor, Speech]:
         mel, content = (x[None].to(self.device, torch.float32) for x in (voice.mel, voice.content))
-        return mel, self._speech(content, z_score(voice.contour, moments(voice.contour)), voice.contour)
+        speech = self._speech(content, z_score(voice.contour, moments(voice.contour)), voice.contour)
+        return self.dddm.restored(mel, speech), speech
 
     def _own(self, voice: Voice) -> Voice:
         """The voice with this model's features and, if it was adapted, adapted to this model."""

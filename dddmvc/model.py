@@ -5,14 +5,16 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from dddmvc.diffusion import sde
 from dddmvc.diffusion.samplers import SamplerName, sample
-from dddmvc.errors import require_range
+from dddmvc.errors import SettingError, require_range
 from dddmvc.networks.calibration import Calibration
 from dddmvc.networks.denoisers import Conditions, Denoiser
 from dddmvc.networks.priors import Prior, Speech
 from dddmvc.networks.registry import storable
+from dddmvc.networks.restorer import Restorer
 from dddmvc.networks.speaker import Reference, SpeakerEncoder, Style
 
 Fields = TypeVar("Fields", Speech, Style)
@@ -64,6 +66,7 @@ class DDDM(nn.Module):
     temperature: Default for `Sampling`.
     guidance: Default for `Sampling`.
     pause_db: Default for `Sampling`.
+    restorer: Cleans the reference before anything else reads it.
     """
 
     def __init__(
@@ -80,25 +83,42 @@ class DDDM(nn.Module):
         temperature: float = 1.0,
         guidance: float = 0.0,
         pause_db: float = 0.0,
+        restorer: Restorer | None = None,
     ) -> None:
         super().__init__()
         self.speaker_encoder = speaker_encoder
         self.source_prior, self.filter_prior = source_prior, filter_prior
         self.source_denoiser, self.filter_denoiser = source_denoiser, filter_denoiser
         self.calibration, self.preconditioned = calibration, preconditioned
+        self.restorer = restorer
         self.sampling = Sampling(steps, sampler, temperature, guidance, pause_db)
 
     @property
     def denoisers(self) -> list[Denoiser]:
         return [denoiser for denoiser in (self.source_denoiser, self.filter_denoiser) if denoiser is not None]
 
-    def style(self, mel: Tensor, reference: Speech, calibrate_every: int = 1) -> Style:
-        """The voices of references, given with their (B, T, M) mels. Training calibrates only some."""
+    def check(self, how: Sampling) -> None:
+        if how.guidance and not any(denoiser.told_of_mixup for denoiser in self.denoisers):
+            raise SettingError(f"guidance is {how.guidance}, but it does nothing with this model's denoisers")
+
+    def restored(self, mel: Tensor, reference: Speech, floor: Tensor | None = None) -> Tensor:
+        """A reference's (B, T, M) mel with the (B,) noise floors, or by default clean."""
+        restored: Tensor = (
+            self.restorer(mel, reference.content, reference.mask, floor) if self.restorer else mel
+        )
+        return restored
+
+    def style(
+        self, mel: Tensor, reference: Speech, calibrate_every: int = 1, floor: Tensor | None = None
+    ) -> Style:
+        """The voices of references, given with their `restored` mels. Training calibrates only some."""
         style: Style = self.speaker_encoder(Reference(mel, reference.content, reference.mask))
+        if self.restorer is not None:
+            style = style._replace(vector=self.restorer.asking(style.vector, floor))
         if self.calibration is None:
             return style
         some = slice(None, None, calibrate_every)
-        priors, hidden = self._estimates(_take(reference, some), _take(style, some))
+        priors, hidden = self._estimates(take(reference, some), take(style, some))
         solved = self.calibration.fit(hidden, mel[some] - priors.sum(0), reference.mask[some])
         readout = solved.new_zeros(len(mel), *solved.shape[1:])
         readout[some] = solved
@@ -116,11 +136,12 @@ class DDDM(nn.Module):
         priors: Tensor,
         mel: Tensor,
         style: Style,
-        mask: Tensor,
+        speech: Speech,
         how: Sampling,
         generator: torch.Generator,
     ) -> Tensor:
         """Refine the priors into a (B, T, M) mel. Noise comes from the CPU, so devices agree."""
+        self.check(how)
         if how.steps == 0:
             return priors.sum(0)
 
@@ -128,22 +149,31 @@ class DDDM(nn.Module):
             return how.temperature * torch.randn(mel.shape, generator=generator).to(mel.device)
 
         branches = self._branches(priors)
-        trusting, doubting = (self.score(branches, style, mask, mixed) for mixed in (False, True))
+        plain, flagged = (
+            self.score(branches, style, speech.mask, mixed, speech.content) for mixed in (False, True)
+        )
 
         def guided(states: Tensor, t: Tensor) -> Tensor:
-            score = trusting(states, t)
-            return score + how.guidance * (score - doubting(states, t)) if how.guidance else score
+            score = plain(states, t)
+            return score + how.guidance * (score - flagged(states, t)) if how.guidance else score
 
         return sample(guided, branches, mel, noise, how.steps, how.sampler)
 
-    def score(self, branches: Tensor, style: Style, mask: Tensor, mixed: Tensor | bool = False) -> sde.Score:
+    def score(
+        self,
+        branches: Tensor,
+        style: Style,
+        mask: Tensor,
+        mixed: Tensor | bool = False,
+        content: Tensor | None = None,
+    ) -> sde.Score:
         """The sum of the denoisers, as a function of state and time."""
         total = branches.sum(0)
         flags = torch.as_tensor(mixed, device=mask.device).expand(len(mask))
 
         def predict(states: Tensor, t: Tensor) -> Tensor:
             shares = [
-                denoiser(state, Conditions(prior, total, style, t, mask, flags)).float()
+                denoiser(state, Conditions(prior, total, style, t, mask, flags, content)).float()
                 for denoiser, prior, state in zip(self.denoisers, branches, states, strict=True)
             ]
             return torch.stack(shares).sum(0) * mask[..., None]
@@ -157,16 +187,18 @@ class DDDM(nn.Module):
 
         Prior mixup: item i is diffused towards priors made with the style of item `partners[i]`,
         while the denoisers are given its own, so that they learn to put the voice right.
+        `partners` may be shorter than the batch. The items past its end keep their own priors.
         """
         priors = self.priors(speech, style)
-        is_mixed = partners != torch.arange(len(partners), device=partners.device)
-        swapped = is_mixed.nonzero()[:, 0]
+        count, items = len(partners), len(mel)
+        is_mixed = F.pad(partners != torch.arange(count, device=partners.device), (0, items - count))
         with torch.set_grad_enabled(torch.is_grad_enabled() and not self.preconditioned):
-            mixed = priors.clone()
-            if len(swapped):
-                mixed[:, swapped] = self.priors(_take(speech, swapped), _take(style, partners[swapped]))
+            swapped = [self.priors(take(speech, slice(count)), take(style, partners))] if count else []
+            mixed = torch.cat([*swapped, priors[:, count:]], 1)
         branches = self._branches(mixed)
-        error = sde.noise_error(self.score(branches, style, speech.mask, is_mixed), mel, branches, t, noise)
+        error = sde.noise_error(
+            self.score(branches, style, speech.mask, is_mixed, speech.content), mel, branches, t, noise
+        )
         if self.preconditioned:
             error = error / sde.gamma(t)[:, None, None]
         return {"diffusion": error.square().mean(-1), "prior": (mel - priors.sum(0)).abs().mean(-1)}
@@ -179,6 +211,6 @@ class DDDM(nn.Module):
         return priors.sum(0, keepdim=True) if self.source_denoiser is None else priors
 
 
-def _take(fields: Fields, items: Tensor | slice) -> Fields:
+def take(fields: Fields, items: Tensor | slice) -> Fields:
     taken: list[Any] = [None if field is None else field[items] for field in fields]
     return type(fields)(*taken)

@@ -36,6 +36,11 @@ def tiny_encoder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_whisper(tmp_path_factory):
+    return helpers.random_whisper(tmp_path_factory.mktemp("whisper"))
+
+
+@pytest.fixture(scope="session")
 def xls_r(tmp_path_factory):
     """A thin random stand-in with XLS-R's class, width and block layout."""
     return helpers.random_encoder(tmp_path_factory.mktemp("xls-r"), width=1024, blocks=12)
@@ -47,10 +52,10 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny(tiny_encoder, corpus, tmp_path_factory):
+def tiny(tiny_whisper, corpus, tmp_path_factory):
     """Arguments that train every stage of a tiny compact model for a few steps."""
     folder = tmp_path_factory.mktemp("tiny")
-    return ["fit", *helpers.tiny_arguments(folder, tiny_encoder, corpus)]
+    return ["fit", *helpers.tiny_arguments(folder, tiny_whisper, corpus)]
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import yaml
 from dddmvc.audio.encode import save
 from dddmvc.cli import main
 from dddmvc.features.content import quiet_transformers
-from dddmvc.networks.harmonic import pulse_train
+from dddmvc.networks.synthesis import pulse_train
 
 ROOT = Path(__file__).parents[1]
 SOURCE, REFERENCE = ROOT / "examples" / "source.flac", ROOT / "examples" / "reference.flac"
@@ -57,10 +57,28 @@ def random_encoder(folder, width, blocks, kind="Wav2Vec2", stable=True):
     return folder
 
 
+def random_whisper(folder, width=32, blocks=3):
+    import transformers
+
+    sizes = {
+        f"{side}_{name}": size
+        for side in ("encoder", "decoder")
+        for name, size in (("attention_heads", 2), ("ffn_dim", 32))
+    }
+    config = transformers.WhisperConfig(
+        d_model=width, encoder_layers=blocks, decoder_layers=1, init_std=0.2, **sizes
+    )
+    with quiet_transformers():
+        transformers.WhisperModel(config).save_pretrained(folder)
+    return folder
+
+
 def tiny_arguments(folder, encoder, corpus):
     """The compact preset with an overlay that shrinks everything in it."""
     small = {"width": 16, "style_width": 16}
+    reader = small | {"content_width": 32, "blocks": 2}
     denoiser = {"init_args": small | {"blocks": 2}}
+    vocoder = {"width": 64, "blocks": 1, "fine_width": 16, "fine_blocks": 1, "bands": 16}
     steps = {"max_steps": 4, "val_check_interval": 2}
     stage = {"trainer": steps, "data": {"batch_size": 4}}
     overlay = {
@@ -78,7 +96,11 @@ def tiny_arguments(folder, encoder, corpus):
         },
         "stages": {
             "pitch": stage | {"model": {"network": {"width": 8, "latent_width": 8}}},
-            "vocoder": stage | {"model": {"network": {"init_args": {"width": 64, "blocks": 1}}}},
+            "vocoder": {
+                "trainer": steps,
+                "data": {"batch_size": 4, "cropping": {"frames": 36}},
+                "model": {"network": {"init_args": vocoder}, "discriminator": None},
+            },
             "dddm": {
                 "trainer": steps,
                 "data": {"batch_size": 4, "cropping": {"frames": 40, "reference_frames": 40}},
@@ -88,11 +110,10 @@ def tiny_arguments(folder, encoder, corpus):
                         "calibration": {"init_args": {"prior_widths": [16, 16], "width": 16}},
                         "speaker_encoder": {"width": 16},
                         "source_prior": {"init_args": small},
-                        "filter_prior": {
-                            "init_args": small | {"content_width": 32, "blocks": 2, "attend_before": [1]}
-                        },
+                        "filter_prior": {"init_args": reader | {"attend_before": [1]}},
+                        "restorer": {"init_args": reader},
                         "source_denoiser": denoiser,
-                        "filter_denoiser": denoiser,
+                        "filter_denoiser": {"init_args": reader | {"attend_before": [1]}},
                     },
                 },
             },

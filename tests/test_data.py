@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from dddmvc import save
+from dddmvc.audio.decode import load
 from dddmvc.data import extraction
 from dddmvc.data.cache import FeatureCache
 from dddmvc.data.corpus import held_out, scan
@@ -15,7 +16,7 @@ from dddmvc.data.module import SpeechData
 from dddmvc.data.transcripts import transcript
 from dddmvc.features.mel import log_mel
 from dddmvc.features.settings import Features
-from tests.helpers import hum
+from tests.helpers import hum, random_encoder
 
 CPU = torch.device("cpu")
 STREAMS = ["wave", "pitch", "content"]
@@ -115,6 +116,36 @@ def test_changed_files_and_settings_are_extracted_again(cache, tmp_path, decoded
     assert cache.missing(extraction.extract(cache, [path], [], CPU)[path], STREAMS) == STREAMS
 
 
+def test_a_file_is_known_by_its_contents(cache, tmp_path):
+    path = tmp_path / "a.wav"
+    save(path, hum(1))
+    before, stat = cache.keys([path])[path], path.stat()
+    assert [*cache.keys([shutil.copy(path, tmp_path / "b.wav")]).values()] == [before]
+    save(path, hum(1, 200))
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert path.stat().st_size == stat.st_size
+    assert cache.keys([path])[path] != before
+
+
+def test_content_is_cached_by_precision_and_by_the_encoders_weights(corpus, tmp_path):
+    def cached(bfloat16):
+        return FeatureCache(tmp_path / "cache", Features(str(tmp_path / "encoder"), 1), bfloat16)
+
+    random_encoder(tmp_path / "encoder", 32, 1)
+    (key,) = extraction.extract(cached(False), [corpus / "speaker0" / "0.wav"], STREAMS, CPU).values()
+    assert [cached(bfloat16).missing(key, STREAMS) for bfloat16 in (False, True)] == [[], ["content"]]
+    random_encoder(tmp_path / "encoder", 32, 1)
+    assert cached(False).missing(key, STREAMS) == ["content"]
+
+
+def test_an_empty_cache_entry_is_made_again(cache, corpus):
+    paths = [corpus / "speaker0" / "0.wav"]
+    (key,) = extraction.extract(cache, paths, STREAMS, CPU).values()
+    cache.path(key, "pitch").write_bytes(b"")
+    extraction.extract(cache, paths, STREAMS, CPU)
+    assert cache.read(key, "pitch").shape == (32, 4, 2)
+
+
 def test_a_rank_does_its_share_and_then_what_is_left(cache, corpus, decoded):
     paths = [r.path for r in scan(corpus)]
     assert len(extraction.extract(cache, paths, ["wave"], CPU, rank=1, ranks=2)) == len(paths)
@@ -163,16 +194,15 @@ def test_a_reference_is_other_audio_of_the_same_speaker(crops):
             {tuple(row) for row in example[name].tolist()} for name in ("content", "reference_content")
         )
         assert not own & reference
-        assert owners[next(iter(own))] == owners[tuple(example["reference_content"][0].tolist())]
+        heard = example["reference_content"][example["reference_mask"]].tolist()
+        assert {owners[tuple(row)] for row in heard} == {owners[next(iter(own))]}
 
 
-def test_a_disguise_moves_pitch_and_mel_together(crops):
-    stream = crops(frames=28, disguise=1.0)
-    centres = 700 * (1 + 8000 / 700) ** (torch.arange(1, 81) / 81) - 700
-    for example in map(stream.__getitem__, range(12)):
-        f0 = example["contour"][14, 0, 0]
-        near = (centres > 0.6 * f0) & (centres < 1.4 * f0)
-        assert abs(centres[near][example["mel"][14, near].argmax()] - f0) < 18
+def test_a_vocoders_target_is_the_same_sound_at_its_own_rate(crops):
+    example = crops(frames=28, sample_rate=24000)[3]
+    torch.testing.assert_close(
+        load((example["target"], 24000))[200:-200], example["wave"][200:-200], atol=0.01, rtol=0
+    )
 
 
 def test_cached_variants_differ_from_each_other(crops):

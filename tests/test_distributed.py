@@ -49,8 +49,14 @@ def ranks(stage):
 
 
 def test_two_ranks_agree_with_each_other_and_with_one_process(tiny, tmp_path):
-    """Without mixup, whose partners come from a rank's own batch. The ranks also build the cache."""
-    shared = [*tiny, "--model.mixup=0", "--model.network.guidance=0", f"--data.cache={tmp_path / 'cache'}"]
+    """Without mixup and self-conversion, which pair items within a rank. The ranks also build the cache."""
+    shared = [
+        *tiny,
+        "--model.mixup=0",
+        "--model.network.guidance=0",
+        "--model.self_conversion=false",
+        f"--data.cache={tmp_path / 'cache'}",
+    ]
     result = train(*shared, "--output", tmp_path / "two", *TWO_RANKS)
     assert result.returncode == 0, result.stderr
     dddmvc("train", *shared, "--output", tmp_path / "one")

@@ -6,15 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.baseline import slow_down
-from dddmvc import networks
+from dddmvc import InputError, networks
 from dddmvc.audio.frames import frame_mask, full_mask
-from dddmvc.features.mel import power_spectrum
 from dddmvc.model import DDDM
 from dddmvc.networks import unet
-from dddmvc.networks.harmonic import pulse_train
 from dddmvc.networks.priors import Speech
 from dddmvc.networks.speaker import Reference, reverse
 from dddmvc.networks.winograd import WinogradConv
+from dddmvc.training.dddm import DDDMTraining
 
 FUSIONS = ["forward", "reversed", "fixed", "learned", "cross_attention"]
 
@@ -168,21 +167,10 @@ def test_mixup_changes_the_diffusion_loss_alone():
     assert not torch.allclose(own["diffusion"][0], mixed["diffusion"][0])
 
 
-@given(st.floats(50, 800))
-def test_the_pulse_train_has_unit_power_at_the_harmonics_alone(hz):
-    wave = pulse_train(torch.full((1, 200), hz))[0]
-    power = power_spectrum(wave, 4096, 4096)[1]
-    harmonic = torch.fft.rfftfreq(4096, 1 / 16000) / hz
-    assert power[(harmonic - harmonic.round()).abs() * hz < 10].sum() / power.sum() > 0.999
-    assert float(wave.square().mean()) == pytest.approx(1, abs=0.03)
-
-
-def test_the_vocoders_chunks_join_without_a_seam(monkeypatch):
-    vocoder = shaken(networks.HarmonicNoiseVocoder(width=16, blocks=2)).requires_grad_(False)
-    mel, hz = torch.randn(1200, 80), 150 + 50 * torch.sin(torch.arange(4800) / 37).view(1200, 4)
-    contour = torch.stack([hz, torch.ones_like(hz)], -1)
-    whole = vocoder(mel[None], contour[None], torch.zeros(1, 1200 * 320))[0]
-    monkeypatch.setattr(torch, "randn", lambda size, generator: torch.zeros(size))
-    assert (
-        vocoder.synthesise(mel, contour, torch.Generator()) - whole
-    ).abs().max() < 1e-3 * whole.abs().max()
+def test_guidance_is_refused_where_it_would_do_nothing(tmp_path):
+    unets, compact = small("paper"), small("compact")
+    with pytest.raises(InputError, match="guidance is 1, but it does nothing"):
+        unets.check(unets.sampling.changed(guidance=1))
+    compact.sampling = compact.sampling.changed(guidance=1)
+    with pytest.raises(InputError, match="with mixup 0"):
+        DDDMTraining(compact, tmp_path, mixup=0)

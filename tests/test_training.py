@@ -48,7 +48,7 @@ def test_a_tiny_corpus_goes_through_train_export_and_convert(trained, corpus, tm
         output,
     )
     assert len(load(output)) == len(load(source))
-    assert float(load(output).std()) == pytest.approx(float(load(source).std()), rel=0.2)
+    assert float(load(output, 24000).std()) == pytest.approx(float(load(source).std()), rel=0.2)
 
     state, exported = (
         read_checkpoint(trained / "dddm" / "last.ckpt")["state_dict"],

@@ -12,16 +12,17 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.data import Dataset
 
-from dddmvc.audio.frames import FRAMES_PER_CODE, HOP, PITCH_PER_FRAME
-from dddmvc.data.augment import Disguise
-from dddmvc.data.cache import CONTENT, PITCH, WAVE, FeatureCache, variant
+from dddmvc.audio.frames import FRAMES_PER_CODE, HOP, PITCH_PER_FRAME, SAMPLE_RATE
+from dddmvc.data.cache import CONTENT, PITCH, WAVE, FeatureCache, variant, wave_at
 from dddmvc.errors import InputError
-from dddmvc.features.mel import N_FFT, power_spectrum, power_to_mel
-from dddmvc.features.pitch import with_hz, z_score
+from dddmvc.features.mel import N_FFT, log_mel, noise_floor, power_spectrum, power_to_mel
+from dddmvc.features.pitch import z_score
 
 Batch = dict[str, Tensor]
 """`number`, `mask`, `wave`, `mel`, `contour` and `pitch` (z-scored); `content` if it is cached;
-and, if references are cut, the same but `number` and `wave` under names that start `reference_`."""
+and `target`, the wave at `sample_rate`. References add their `mask`, `wave`, `contour`, `pitch` and cached
+`content` under names that start `reference_`, and the noise `floor` of both."""
+_FLOOR_FRAMES = 750
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,17 @@ class Cropping:
 
     Args:
         frames: Length of a crop, a multiple of 4. Shorter utterances are padded.
-        reference_frames: Length of a reference cut from other audio of the same speaker. With 0
-            the crop is its own reference, as in the paper.
+        reference_frames: Greatest length of a reference pieced together from other audio of the same
+            speaker. With 0 the crop is its own reference, as in the paper.
         content: Whether examples carry cached content. Without it a DDDM is trained on content
             that is perturbed and encoded on the fly.
         variants: Perturbed variants of the content to cache and draw from. 0 leaves it clean.
         disguise: The share of examples whose mels and pitch are moved to a made-up voice.
-        balance_speakers: Draw speakers by the square root of their duration. Otherwise every
-            utterance comes once an epoch.
+        balance_speakers: Draw speakers by their duration to the power of `balance_exponent`.
+            Otherwise every utterance comes once an epoch.
         pitch_statistics: What F0 is z-scored over for the VQ-VAE.
+        balance_exponent: 0 draws all speakers equally often.
+        sample_rate: Of the wave that a vocoder is to make.
     """
 
     frames: int = 112
@@ -48,6 +51,8 @@ class Cropping:
     disguise: float = 0.0
     balance_speakers: bool = False
     pitch_statistics: Literal["speaker", "utterance"] = "speaker"
+    balance_exponent: float = 0.5
+    sample_rate: int = SAMPLE_RATE
 
     def __post_init__(self) -> None:
         for name, least in (("frames", FRAMES_PER_CODE), ("reference_frames", 0)):
@@ -60,9 +65,9 @@ class Cropping:
 
     def streams(self) -> list[str]:
         """All that must be cached."""
-        return list(
-            dict.fromkeys([WAVE, PITCH, *self.content_streams(), *[CONTENT] * (self.reference_frames > 0)])
-        )
+        content = self.content_streams()
+        for_references = [CONTENT] if content and self.reference_frames else []
+        return list(dict.fromkeys([WAVE, wave_at(self.sample_rate), PITCH, *content, *for_references]))
 
 
 @dataclass(frozen=True)
@@ -97,6 +102,7 @@ class Crops(Dataset[Batch]):
             speaker: np.sum([u.pitch_moments for u in own], 0).tolist()
             for speaker, own in self.by_speaker.items()
         }
+        self._floors: dict[str, Tensor] = {}
         self._epoch, self._order = 0, self._epoch_order(0)
 
     def __getitem__(self, number: int) -> Batch:
@@ -107,31 +113,38 @@ class Crops(Dataset[Batch]):
         utterance, how = self.utterances[self._order[place]], self.cropping
         frames = min(how.frames, utterance.frames)
         start = int(rng.integers((utterance.frames - frames) * PITCH_PER_FRAME + 1))
+        if how.reference_frames and len(self.by_speaker[utterance.speaker]) == 1:
+            # A speaker's only recording must hold the reference too, so the crop takes one end.
+            frames = min(frames, -(-utterance.frames // 2 // FRAMES_PER_CODE) * FRAMES_PER_CODE)
+            if utterance.frames < 3 * frames:
+                start = int(rng.integers(2)) * (utterance.frames - frames) * PITCH_PER_FRAME
         crop = _Span(utterance, start - start % PITCH_PER_FRAME if self.content_streams else start, frames)
 
-        example = {"wave": self._read(crop, WAVE), **self._pitch(crop)}
-        if self.content_streams:
-            stream = self.content_streams[rng.integers(len(self.content_streams))]
-            example["content"] = self._read(crop, stream)
-        cuts, powers = [example], [self._power(crop)]
+        stream = (
+            self.content_streams[rng.integers(len(self.content_streams))] if self.content_streams else None
+        )
+        example = self._cut(crop, stream) | {"mel": power_to_mel(self._power(crop))}
+        example = _padded(example | {"target": self._read(crop, wave_at(how.sample_rate))}, how.frames)
         if how.reference_frames:
-            reference = self._reference(crop, rng)
-            cuts.append({"content": self._read(reference, CONTENT), **self._pitch(reference)})
-            powers.append(self._power(reference))
-        if rng.random() < how.disguise:
-            disguise = Disguise.draw(rng)
-            disguised = [disguise(power) for power in powers]
-            level = (powers[-1].sum() + 1e-6) / (disguised[-1].sum() + 1e-6)
-            powers = [power * level for power in disguised]
-            for cut in cuts:
-                cut["contour"] = with_hz(cut["contour"], cut["contour"][..., 0] * disguise.ratio)
-        for cut, power in zip(cuts, powers, strict=True):
-            cut["mel"] = power_to_mel(power)
+            spans = self._reference(crop, rng)
+            pieces = [self._cut(span, stream and CONTENT) for span in spans]
+            joined = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
+            reference = _padded(joined, how.reference_frames) | {"floor": self._floor(spans[0].utterance)}
+            example |= {f"reference_{name}": value for name, value in reference.items()}
+            example["floor"] = self._floor(utterance)
+        return example | {"number": torch.tensor(number)}
 
-        example = _padded(example, how.frames)
-        if how.reference_frames:
-            example |= {f"reference_{k}": v for k, v in _padded(cuts[1], how.reference_frames).items()}
-        return example | {"wave": example["wave"].flatten(), "number": torch.tensor(number)}
+    def _cut(self, span: _Span, content_stream: str | None) -> Batch:
+        cut = {"wave": self._read(span, WAVE), **self._pitch(span)}
+        return cut | {"content": self._read(span, content_stream)} if content_stream else cut
+
+    def _floor(self, utterance: Utterance) -> Tensor:
+        if utterance.key not in self._floors:
+            start = _Span(utterance, 0, min(utterance.frames, _FLOOR_FRAMES))
+            self._floors[utterance.key] = noise_floor(
+                log_mel(self._read(start, WAVE).flatten())[:-FRAMES_PER_CODE]
+            )
+        return self._floors[utterance.key]
 
     def _pitch(self, span: _Span) -> Batch:
         contour, utterance = self._read(span, PITCH).view(span.frames, PITCH_PER_FRAME, 2), span.utterance
@@ -144,21 +157,36 @@ class Crops(Dataset[Batch]):
         if not self.cropping.balance_speakers:
             return rng.permutation(count)
         totals = {speaker: sum(u.frames for u in own) for speaker, own in self.by_speaker.items()}
-        weights = np.array([u.frames / totals[u.speaker] ** 0.5 for u in self.utterances])
+        weights = np.array(
+            [u.frames * totals[u.speaker] ** (self.cropping.balance_exponent - 1) for u in self.utterances]
+        )
         return rng.choice(count, count, p=weights / weights.sum())
 
-    def _reference(self, crop: _Span, rng: np.random.Generator) -> _Span:
-        """Audio of the same speaker that does not overlap the crop, if there is any."""
-        own = self.by_speaker[crop.utterance.speaker]
-        utterance = own[rng.integers(len(own))]
-        start, stop = 0, utterance.frames
-        if utterance is crop.utterance:
-            first = crop.start // PITCH_PER_FRAME
-            side = max((0, first), (first + crop.frames, stop), key=lambda side: side[1] - side[0])
-            if side[1] - side[0] >= min(self.cropping.reference_frames, 24):
-                start, stop = side
-        frames = min(self.cropping.reference_frames, stop - start)
-        return _Span(utterance, int(rng.integers(start, stop - frames + 1)) * PITCH_PER_FRAME, frames)
+    def _reference(self, crop: _Span, rng: np.random.Generator) -> list[_Span]:
+        """Audio of the same speaker that does not overlap the crop. One reference in four is cut short."""
+        own, left = self.by_speaker[crop.utterance.speaker], self.cropping.reference_frames
+        if rng.random() < 0.25:
+            left -= int(rng.integers(left * 3 // 4 // FRAMES_PER_CODE + 1)) * FRAMES_PER_CODE
+        first, last = crop.start // PITCH_PER_FRAME, -(-crop.start // PITCH_PER_FRAME) + crop.frames
+        spans = []
+        for index in rng.permutation(len(own)):
+            utterance = own[index]
+            sides = (
+                [(0, first), (last, utterance.frames)]
+                if utterance is crop.utterance
+                else [(0, utterance.frames)]
+            )
+            for start, stop in sorted(sides, key=lambda side: side[0] - side[1]):
+                if frames := min(left, (stop - start) // FRAMES_PER_CODE * FRAMES_PER_CODE):
+                    spans.append(
+                        _Span(
+                            utterance, int(rng.integers(start, stop - frames + 1)) * PITCH_PER_FRAME, frames
+                        )
+                    )
+                    left -= frames
+            if not left:
+                break
+        return spans
 
     def _read(self, span: _Span, stream: str) -> Tensor:
         """(frames, values per frame), in float32."""
@@ -177,7 +205,8 @@ class Crops(Dataset[Batch]):
 
 
 def _padded(example: Batch, frames: int) -> Batch:
-    """Zero-pad every (T, ...) tensor to `frames`, and add the mask."""
-    length = len(example["mel"])
+    """Zero-pad every (T, ...) tensor to `frames`, join the waves' frames, and add the mask."""
+    length = len(example["wave"])
     padded = {k: F.pad(v, (0, 0) * (v.ndim - 1) + (0, frames - length)) for k, v in example.items()}
-    return padded | {"mask": torch.arange(frames) < length}
+    waves = {name: padded[name].flatten() for name in ("wave", "target") if name in padded}
+    return padded | waves | {"mask": torch.arange(frames) < length}

@@ -1,6 +1,7 @@
 """Filling the feature cache."""
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache as once
@@ -9,14 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from dddmvc.audio.decode import load
-from dddmvc.audio.frames import HOP, SAMPLE_RATE
+from dddmvc.audio.frames import FRAME_RATE, HOP, SAMPLE_RATE
 from dddmvc.audio.level import standardise
-from dddmvc.data.cache import CONTENT, PITCH, WAVE, FeatureCache, identity
-from dddmvc.devices import native_bfloat16
+from dddmvc.data.cache import CONTENT, PITCH, WAVE, FeatureCache
 from dddmvc.errors import InputError
 from dddmvc.features.content import ContentEncoder
 from dddmvc.features.perturbation import DRAWS, Perturbation, perturb
@@ -42,12 +43,12 @@ def extract(
     `ranks` callers does its own share, then whatever is left of the others', from the far end.
     They thus finish together without waiting on each other, and no collective can time out.
     """
-    keys = {path: identity(path) for path in paths if path.exists()}
-    skipped = {path: f"{path}: the link leads nowhere" for path in paths if path not in keys}
+    keys = cache.keys([path for path in paths if path.is_file() and os.access(path, os.R_OK)])
+    skipped = {path: f"{path}: not a file that can be read" for path in paths if path not in keys}
     places = [(i, path) for i, path in enumerate(keys) if cache.missing(keys[path], streams)]
     own = [path for i, path in places if i % ranks == rank]
     others = [path for i, path in reversed(places) if i % ranks != rank]
-    encoder = once(lambda: ContentEncoder(cache.features).for_device(device, native_bfloat16(device)))
+    encoder = once(lambda: ContentEncoder(cache.features).for_device(device, cache.bfloat16))
 
     for share in filter(None, (own, others)):
         decoded = DataLoader(
@@ -107,9 +108,16 @@ class _Decoder(Dataset[Tensor | str | None]):
             return f"{path}: shorter than {MIN_SECONDS} s"
         if not wave.any():
             return f"{path}: it is silent"
-        wave = standardise(wave)
-        if WAVE in missing:
-            self.cache.write(key, WAVE, wave.view(-1, HOP))
+        energy, wave = wave.norm(), standardise(wave)
+        for stream in missing:
+            if stream == WAVE:
+                self.cache.write(key, stream, wave.view(-1, HOP))
+            elif stream.startswith(WAVE):
+                rate, frames = int(stream.removeprefix(WAVE)), len(wave) // HOP
+                full = load(path, rate) * wave.norm() / energy
+                self.cache.write(
+                    key, stream, F.pad(full, (0, frames * rate // FRAME_RATE - len(full))).view(frames, -1)
+                )
         if PITCH in missing:
             self.cache.write(key, PITCH, contour_of(track(wave, self.cache.features.pitch_tracker)))
-        return wave
+        return wave if self.cache.missing(key, missing) else None

@@ -55,15 +55,14 @@ class ContentEncoder(nn.Module):
         """(B, L) -> (B, T, D). Items are cut to their `lengths` in frames, so padding is unheard."""
         weight = next(self.parameters())
         wave = wave.to(weight.device)
-        hidden: Tensor
         if self.reads_spectra:
             power = power_spectrum(wave, whisper.N_FFT, whisper.STEP)
             mask = full_mask(power[:, ::2]) if lengths is None else frame_mask(lengths, wave.shape[1] // HOP)
-            hidden = self.model(power, mask).float()
-            return hidden
+            hidden: Tensor = self.model(power, mask)
+            return hidden.float()
         if lengths is None:
-            hidden = self.model(mirrored(wave, EDGE).to(weight.dtype)).last_hidden_state.float()
-            return hidden
+            hidden = self.model(mirrored(wave, EDGE).to(weight.dtype)).last_hidden_state
+            return hidden.float()
         content = wave.new_zeros(len(wave), wave.shape[1] // HOP, self.width)
         for length in lengths.unique().tolist():
             content[lengths == length, :length] = self(wave[lengths == length, : length * HOP])
@@ -72,12 +71,11 @@ class ContentEncoder(nn.Module):
     @torch.no_grad()
     def from_spectrum(self, spectrum: Tensor, mask: Tensor) -> Tensor:
         """The content of a `short_spectrum`, whose magnitudes may have been changed."""
-        hidden: Tensor
         if self.reads_spectra:
-            hidden = self.model(spectrum[:, :-1].abs().square(), mask).float()
+            hidden: Tensor = self.model(spectrum[:, :-1].abs().square(), mask)
         else:
             hidden = self(istft(spectrum, whisper.N_FFT, whisper.STEP), mask.sum(1))
-        return hidden
+        return hidden.float()
 
     def encode(self, wave: Tensor) -> Tensor:
         """(L,) of any length -> (T, D), twenty seconds at a time."""

@@ -3,9 +3,11 @@
 from dddmvc.networks.calibration import Calibration
 from dddmvc.networks.denoisers import ConvDenoiser
 from dddmvc.networks.discriminator import MultiScaleSTFTDiscriminator
+from dddmvc.networks.glottal import GlottalVocoder
 from dddmvc.networks.harmonic import HarmonicNoiseVocoder
 from dddmvc.networks.hifigan import HiFiGAN
 from dddmvc.networks.priors import ConvFilterPrior, ConvSourcePrior, WaveNetFilterPrior, WaveNetSourcePrior
+from dddmvc.networks.restorer import Restorer
 from dddmvc.networks.speaker import SpeakerEncoder
 from dddmvc.networks.unet import UNet
 from dddmvc.networks.vqvae import PitchVQVAE
@@ -15,10 +17,12 @@ __all__ = [
     "ConvDenoiser",
     "ConvFilterPrior",
     "ConvSourcePrior",
+    "GlottalVocoder",
     "HarmonicNoiseVocoder",
     "HiFiGAN",
     "MultiScaleSTFTDiscriminator",
     "PitchVQVAE",
+    "Restorer",
     "SpeakerEncoder",
     "UNet",
     "WaveNetFilterPrior",

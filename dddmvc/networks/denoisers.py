@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from dddmvc.features.mel import MEL_SPREAD, N_MELS
 from dddmvc.networks.layers import ConvNeXt, time_embedding, zeroed
@@ -21,6 +22,7 @@ class Conditions(NamedTuple):
     t: (B,) diffusion times.
     mask: (B, T).
     mixed: (B,), true where the priors were made in another voice.
+    content: (B, T, D), for the denoisers that read it.
     """
 
     prior: Tensor
@@ -29,10 +31,13 @@ class Conditions(NamedTuple):
     t: Tensor
     mask: Tensor
     mixed: Tensor
+    content: Tensor | None = None
 
 
 class Denoiser(nn.Module):
     """Maps one branch's noisy state (B, T, M) to its share of the prediction."""
+
+    told_of_mixup = False
 
     def forward(self, noisy: Tensor, given: Conditions) -> Tensor:
         raise NotImplementedError
@@ -48,16 +53,25 @@ class ConvDenoiser(Denoiser):
     """ConvNeXt blocks along time that also attend to the reference's frames.
 
     It is told when the priors are mixed up. Left to guess, it doubts them all, and pulls every
-    voice towards the average one.
+    voice towards the average one. With a `content_width` it also reads the content, and finds the
+    reference's frames by theirs.
     """
 
+    told_of_mixup = True
+
     def __init__(
-        self, width: int = 128, blocks: int = 3, attend_before: tuple[int, ...] = (1,), style_width: int = 128
+        self,
+        width: int = 128,
+        blocks: int = 3,
+        attend_before: tuple[int, ...] = (1,),
+        style_width: int = 128,
+        content_width: int = 0,
     ) -> None:
         super().__init__()
         self.width = width
         self.embed = nn.Linear(3 * N_MELS, width)
         self.embed_memory = nn.Linear(style_width + N_MELS, width)
+        self.embed_content = nn.Linear(content_width, width) if content_width else None
         self.condition = nn.Sequential(nn.Linear(width + style_width + 1, width), nn.GELU())
         self.blocks = ConvNeXt(width, blocks, width, attend_before)
         self.out = zeroed(nn.Linear(width, 2 * N_MELS))
@@ -70,6 +84,12 @@ class ConvDenoiser(Denoiser):
         clock = time_embedding(given.t / 50, self.width)
         flag = _FLAG * given.mixed[:, None]
         condition = self.condition(torch.cat([clock, style.vector, flag], 1))
-        h = self.blocks(h, given.mask, condition, self.embed_memory(style.frames), style.mask)
+        memory = self.embed_memory(style.frames)
+        if self.embed_content is not None and given.content is not None:
+            said, known = (
+                self.embed_content(F.layer_norm(c, c.shape[-1:])) for c in (given.content, style.content)
+            )
+            h, memory = h + said, memory + known
+        h = self.blocks(h, given.mask, condition, memory, style.mask)
         offset, gain = self.out(h).float().chunk(2, -1)
         return torch.addcmul(offset, gain, noisy)

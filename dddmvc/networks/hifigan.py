@@ -75,7 +75,7 @@ class HiFiGAN(Vocoder):
             weight_norm(self.first)
             weight_norm(self.last)
 
-    def forward(self, frames: Tensor, contour: Tensor, noise: Tensor, phase: float = 0.0) -> Tensor:
+    def forward(self, frames: Tensor, contour: Tensor, noise: Tensor, phase: Tensor | float = 0.0) -> Tensor:
         signal, blocks = self.first(self.project(frames).mT), iter(self.blocks)
         for up in self.up:
             signal = up(F.leaky_relu(signal, SLOPE))

@@ -66,9 +66,10 @@ class Attention(nn.Module):
             rearrange(x, "b t (h c) -> b h t c", h=self.heads)
             for x in (self.query(frames), self.key(context), self.value(context))
         )
-        logits = (q * q.shape[-1] ** -0.5 @ k.mT).masked_fill_(~context_mask[:, None, None], -1e4)
-        weights = F.dropout(logits.softmax(-1), self.dropout, self.training)
-        attended: Tensor = self.out(rearrange(weights @ v, "b h t c -> b t (h c)"))
+        heads = F.scaled_dot_product_attention(
+            q, k, v, context_mask[:, None, None], self.dropout * self.training
+        )
+        attended: Tensor = self.out(rearrange(heads, "b h t c -> b t (h c)"))
         return attended
 
 

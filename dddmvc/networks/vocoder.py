@@ -17,14 +17,14 @@ class Vocoder(nn.Module):
         """Samples that it makes of each frame."""
         return self.sample_rate // FRAME_RATE
 
-    def forward(self, frames: Tensor, contour: Tensor, noise: Tensor, phase: float = 0.0) -> Tensor:
+    def forward(self, frames: Tensor, contour: Tensor, noise: Tensor, phase: Tensor | float = 0.0) -> Tensor:
         """(B, T, C) -> (B, L).
 
         Args:
             frames: What to voice.
             contour: (B, T, 4, 2), the pitch.
             noise: (B, L), standard normal.
-            phase: Cycles of F0 that came before the first frame.
+            phase: Cycles of F0 that came before the first frame: a number, or (B, 1).
         """
         raise NotImplementedError
 

@@ -24,10 +24,10 @@ log = logging.getLogger(__name__)
 
 
 class Examples(NamedTuple):
-    """Things to look at, each (T, channels), and to listen to, each (L,)."""
+    """Things to look at, each (T, channels), and to listen to, each (L,) with its rate."""
 
     pictures: dict[str, Tensor]
-    sounds: dict[str, Tensor]
+    sounds: dict[str, tuple[Tensor, int]]
 
 
 class Training(LightningModule, Generic[Network]):
@@ -43,6 +43,7 @@ class Training(LightningModule, Generic[Network]):
         self.inherited_bfloat16 = False
         self._generator = torch.Generator()
         self._bad_steps = 0
+        self._warm_from: tuple[int, float] | None = None
 
     def losses(self, network: Network, batch: Batch) -> dict[str, Tensor]:
         """Named terms. `loss` is minimised, and all are logged."""
@@ -85,8 +86,8 @@ class Training(LightningModule, Generic[Network]):
     def draw(self, sampler: Callable[..., Tensor], items: int, *shape: int) -> Tensor:
         """Random numbers for this rank's items, the same as one process would draw for them."""
         rank, ranks = self.place
-        values = sampler(ranks * items, *shape, generator=self._generator)
-        return values[rank * items : (rank + 1) * items].to(self.device)
+        values = sampler(ranks * items, *shape, generator=self._generator, device=self.device)
+        return values[rank * items : (rank + 1) * items]
 
     def mean(self, values: Tensor, mask: Tensor) -> Tensor:
         """The masked mean, weighted so that DDP's average over ranks is the joined batch's mean."""
@@ -113,7 +114,7 @@ class Training(LightningModule, Generic[Network]):
             int(np.random.SeedSequence([self.data.seed, use, n]).generate_state(1)[0])
             for use, n in enumerate((joined, own))
         )
-        self._generator.manual_seed(shared)
+        self._generator = torch.Generator(self.device).manual_seed(shared)
         torch.manual_seed(private)
         return self.losses(network, batch)
 
@@ -122,8 +123,11 @@ class Training(LightningModule, Generic[Network]):
         # A fused step would unscale float16 gradients only after they had been clipped.
         fused = self.trainer.precision != "16-mixed"
         optimiser = self.optimisation.optimiser(trainable, fused, self.in_bfloat16)
-        schedule = LambdaLR(optimiser, lambda step: self.optimisation.lr_ratio(step, self.trainer.max_steps))
+        schedule = LambdaLR(optimiser, self._lr_ratio)
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def _lr_ratio(self, step: int) -> float:
+        return self.optimisation.lr_ratio(step, self.trainer.max_steps, self._warm_from)
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         """Clip, or drop a step that is not finite. Gradients are already shared, so ranks agree."""
@@ -149,3 +153,11 @@ class Training(LightningModule, Generic[Network]):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["part"] = {"kind": self.kind, "header": self.part().header()}
+        checkpoint["warm_from"] = self._warm_from
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """A run that is extended is back where the rate is high, so it warms up again from where it was."""
+        self._warm_from, step = checkpoint.get("warm_from"), checkpoint["global_step"]
+        reached = checkpoint["optimizer_states"][0]["param_groups"][0]["lr"] / self.optimisation.lr
+        if self._lr_ratio(step) > 1.01 * reached:
+            self._warm_from = step, reached

@@ -26,7 +26,7 @@ _UNSAVED = ".part-unsaved"
 _CONTENT_WIDTH = "model.network.init_args.filter_prior.init_args.content_width"
 _FREE_TO_CHANGE = {
     *("root", "test_sets", "cache", "workers", "batch_size", "validation_batches", "parts", "content_width"),
-    *("steps", "sampler", "temperature", "guidance", "pause_db", "postfilter", "trust"),
+    *("steps", "sampler", "temperature", "guidance", "pause_db", "postfilter", "trust", "noise_floor"),
 }
 log = logging.getLogger(__name__)
 

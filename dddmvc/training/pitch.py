@@ -56,10 +56,10 @@ class PitchTraining(Training[PitchVQVAE]):
         latents = latents[latents.isfinite().all(-1)]
         if not len(latents):
             return
-        order = torch.randperm(len(latents), generator=self._generator)
+        order = torch.randperm(len(latents), generator=self._generator, device=self.device)
         spare = latents[order[torch.arange(len(codebook.vectors)) % len(latents)]]
         if len(latents) < len(spare):
-            jitter = torch.randn(spare.shape, generator=self._generator).to(self.device)
+            jitter = torch.randn(spare.shape, generator=self._generator, device=self.device)
             spare = spare + jitter * 0.01 / spare.shape[1] ** 0.5
         codebook.update(latents, spare)
 

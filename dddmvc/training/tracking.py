@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 
-from dddmvc.audio.frames import FRAME_RATE, SAMPLE_RATE
+from dddmvc.audio.frames import FRAME_RATE
 from dddmvc.data.crops import Batch
 from dddmvc.files import atomic
 from dddmvc.training.base import Training
@@ -136,8 +136,8 @@ class ShowExamples(Callback):
         if not boards:
             return
         media: dict[str, Any] = {"val/pictures": wandb.Image(picture(pictures))}
-        for name, wave in sounds.items():
-            media[f"val/audio/{name}"] = wandb.Audio(wave.float().clamp(-1, 1).numpy(force=True), SAMPLE_RATE)
+        for name, (wave, rate) in sounds.items():
+            media[f"val/audio/{name}"] = wandb.Audio(wave.float().clamp(-1, 1).numpy(force=True), rate)
         boards[0].log_metrics(media, trainer.global_step)
 
 

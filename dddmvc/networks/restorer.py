@@ -1,0 +1,58 @@
+"""Taking the noise, the room and the phone line out of a reference, before its voice is read."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dddmvc.features.mel import MEL_SPREAD, N_MELS
+from dddmvc.networks.layers import ConvNeXt, masked_mean, zeroed
+from dddmvc.networks.registry import storable
+
+
+@storable
+class Restorer(nn.Module):
+    """It learns from damaged references. Training tells it, and the style, each recording's noise floor.
+
+    Args:
+        content_width: Channels of the content.
+        width: Hidden channels.
+        blocks: ConvNeXt blocks.
+        style_width: The size of S.
+        noise_floor: The one asked for when converting, as `features.mel.noise_floor` measures it.
+    """
+
+    def __init__(
+        self,
+        content_width: int = 512,
+        width: int = 192,
+        blocks: int = 4,
+        style_width: int = 128,
+        noise_floor: float = -6.7,
+    ) -> None:
+        super().__init__()
+        self.noise_floor = noise_floor
+        self.embed = nn.Linear(N_MELS + content_width, width)
+        self.condition = nn.Sequential(nn.Linear(2 * N_MELS + 1, width), nn.GELU())
+        self.blocks = ConvNeXt(width, blocks, width)
+        self.out = zeroed(nn.Linear(width, N_MELS))
+        self.embed_floor = nn.Linear(1, style_width, bias=False)
+
+    def forward(self, mel: Tensor, content: Tensor, mask: Tensor, floor: Tensor | None = None) -> Tensor:
+        """The (B, T, M) mel as it would be with the (B,) noise floors."""
+        scaled = mel / MEL_SPREAD
+        quietest = torch.where(mask[..., None], scaled, 10).amin(1)
+        condition = self.condition(
+            torch.cat([masked_mean(scaled, mask), quietest, self._asked(floor, mel)], 1)
+        )
+        h = self.embed(torch.cat([scaled, F.layer_norm(content, content.shape[-1:])], -1))
+        restored: Tensor = mel + MEL_SPREAD * self.out(self.blocks(h, mask, condition)).float()
+        return restored
+
+    def asking(self, vector: Tensor, floor: Tensor | None = None) -> Tensor:
+        """The style S, (B, C), with the noise floor that the result should have."""
+        asking: Tensor = vector + self.embed_floor(self._asked(floor, vector))
+        return asking
+
+    def _asked(self, floor: Tensor | None, items: Tensor) -> Tensor:
+        floor = torch.full((len(items),), self.noise_floor, device=items.device) if floor is None else floor
+        return floor[:, None] / 2 + 2
