@@ -219,6 +219,14 @@ def test_validate_prints_what_training_logged(tiny, trained, capsys):
     assert list(map(float, printed)) == pytest.approx(expected, rel=1e-4)
 
 
+def test_validate_means_the_fine_tuned_run_and_not_what_it_began_from(tiny, trained, tmp_path, capsys):
+    arguments = *tiny[1:], "--init", trained, "--stage=pitch", "--trainer.max_steps=1"
+    dddmvc("train", "fit", *arguments, "--output", tmp_path)
+    for output, source in ((tmp_path, tmp_path / "pitch" / "last.ckpt"), (trained, trained / "model")):
+        dddmvc("train", "validate", *arguments, "--output", output)
+        assert f"Validating the pitch part of {source}\n" in capsys.readouterr().err
+
+
 def test_bfloat16_trains_every_stage_close_to_float32(tiny, trained, tmp_path):
     dddmvc("train", *tiny, "--output", tmp_path, "--trainer.precision=bf16-mixed")
     for kind in KINDS:

@@ -111,6 +111,11 @@ class Job:
             return self.saved.part
         return Part.load(self.run.init, self.kind) if self.run.init else None
 
+    @property
+    def source(self) -> Path:
+        """Where saved weights are read from."""
+        return self.saved.path if self.saved else self.run.init or self.run.model
+
     @cached_property
     def sample(self) -> SpeechData:
         return self.data.sample(self.device)
@@ -133,8 +138,9 @@ class Job:
                     require_same("features", start.features, self.data.features)
                 module.start_from(start)
             except InputError as error:
-                source = self.saved.path if self.saved else self.run.init or self.run.model
-                raise InputError(f"{source}: not the network that the config describes: {error}") from None
+                raise InputError(
+                    f"{self.source}: not the network that the config describes: {error}"
+                ) from None
         return module
 
     def begin(self) -> None:

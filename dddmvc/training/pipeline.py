@@ -13,7 +13,7 @@ from dddmvc.errors import InputError
 from dddmvc.networks.vqvae import PitchVQVAE
 from dddmvc.training.checkpoints import LAST, Saved
 from dddmvc.training.folder import borrowed, claimed, copy_parts
-from dddmvc.training.jobs import Job
+from dddmvc.training.jobs import Job, recorded
 from dddmvc.training.keeper import Keeper
 from dddmvc.training.preset import Run
 from dddmvc.training.rehearsal import rehearse
@@ -31,6 +31,7 @@ _ADVICE_THAT_DOES_NOT_APPLY = (
     "resuming from a checkpoint that ended before",
     "sync_dist=True",
     "LeafSpec",
+    "Grad strides do not match",
     "persistent_workers",
     "all_gather is deprecated",
     "The dirpath has changed",
@@ -52,7 +53,8 @@ def fit(run: Run) -> None:
 
 
 def validate(run: Run) -> None:
-    """Print the validation losses of `--ckpt_path`, `--init` or the run's own weights. Nothing is written."""
+    """Print the validation losses of the run's weights, or of `--ckpt_path` or `--init`."""
+    run = _without_own_start(run)
     parts = run.parts or run.model
     with _quiet():
         jobs = {job: start for stage in run.stages if (start := _weights(job := Job(run, stage)))}
@@ -64,9 +66,17 @@ def validate(run: Run) -> None:
             if job.kind == "dddm":
                 vqvae = Part.load(parts, "pitch").frozen(PitchVQVAE)
                 require_same(f"pitch codebook of {parts}", start.codebook, codebook_id(vqvae))
-            log.info("Validating the %s stage", job.kind)
+            log.info("Validating the %s part of %s", job.kind, job.source)
             flags = job.flags() | {"logger": None, "callbacks": None, "enable_checkpointing": False}
             build_trainer(flags).validate(job.module(parts, start), datamodule=job.data)
+
+
+def _without_own_start(run: Run) -> Run:
+    """The arguments of `fit` name what a run began from, but it is the run that is meant."""
+    began, given = recorded(run.output / run.stages[-1].kind), run.sources()
+    if began and all(given[name] in (None, began.get(name)) for name in ("init", "ckpt_path")):
+        return Run(run.stages, run.output, None, None)
+    return run
 
 
 def _weights(job: Job) -> Part | None:
