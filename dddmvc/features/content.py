@@ -61,8 +61,8 @@ class ContentEncoder(nn.Module):
             hidden: Tensor = self.model(power, mask)
             return hidden.float()
         if lengths is None:
-            hidden = self.model(mirrored(wave, EDGE).to(weight.dtype)).last_hidden_state
-            return hidden.float()
+            last: Tensor = self.model(mirrored(wave, EDGE).to(weight.dtype)).last_hidden_state
+            return last.float()
         content = wave.new_zeros(len(wave), wave.shape[1] // HOP, self.width)
         for length in lengths.unique().tolist():
             content[lengths == length, :length] = self(wave[lengths == length, : length * HOP])
