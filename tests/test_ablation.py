@@ -106,6 +106,7 @@ def test_runs_are_keyed_on_the_contents_of_all_that_they_read(tiny, trained, cor
 
     assert fresh() == ["new", "old"]
     overlay.write_text("# The same.\ndata:\n  validation_batches: 2")
+    (model / "dddm.safetensors").touch()
     assert fresh() == []
     overlay.write_text("data: {validation_batches: 3}")
     assert fresh() == ["new"]
