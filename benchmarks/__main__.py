@@ -4,9 +4,9 @@ from argparse import ArgumentParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import features, fitting, official_way
+from benchmarks import features, fitting, official_way, unet
 
-SUITES = {"official": official_way.run, "fitting": fitting.run, "features": features.run}
+SUITES = {"official": official_way.run, "unet": unet.run, "fitting": fitting.run, "features": features.run}
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Each feature as users call it, in a process of its own, with that process's peak memory."""
 
 import csv
+import json
 import os
 import re
 import socket
@@ -12,10 +13,12 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 from benchmarks.common import REFERENCE, ROOT, SOURCE, seconds, speech
 from dddmvc import VoiceConverter, save
 from dddmvc.audio.level import standardise
+from dddmvc.web.server import CONTENT_TYPE
 
 Measured = tuple[float, float | None, str]
 """Seconds, peak gigabytes and a note."""
@@ -26,9 +29,7 @@ def run(options: Namespace) -> Iterator[list[str]]:
     bench = Bench(options.scratch, options.device)
     cases: dict[str, Callable[[], Measured]] = {
         "`--help`": partial(bench.python, "-m", "dddmvc", "convert", "--help"),
-        "Importing torch and the model class": partial(
-            bench.python, "-c", "from transformers import Wav2Vec2Model"
-        ),
+        "Importing torch": partial(bench.python, "-c", "import torch"),
         "`convert`, 5 s": partial(bench.convert, 5),
         "`convert --adapt`, 5 s": partial(bench.convert, 5, 10, "--adapt"),
         "`convert`, 6 min": partial(bench.convert, 360),
@@ -93,8 +94,6 @@ class Bench:
         return seconds(work(VoiceConverter.from_pretrained(device=self.device)), 2, warm_up=True), None, ""
 
     def web(self) -> Measured:
-        from gradio_client import Client, handle_file
-
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
@@ -102,12 +101,15 @@ class Bench:
         with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as server:
             try:
                 next(line for line in server.stdout or [] if "Running on" in line)
-                client = Client(f"http://127.0.0.1:{port}", verbose=False, analytics_enabled=False)
-                inputs = handle_file(SOURCE), handle_file(REFERENCE), False, False, 0, 1
-                elapsed = seconds(lambda: client.predict(*inputs, api_name="/convert"), 2, warm_up=True)
+                files = {"source": SOURCE, "reference": REFERENCE}
+                listed = {box: [{"name": f.name, "size": f.stat().st_size}] for box, f in files.items()}
+                head = json.dumps({"settings": {}, "files": listed}).encode()
+                body = b"".join([head, b"\n", *map(Path.read_bytes, files.values())])
+                request = Request(f"http://127.0.0.1:{port}/convert", body, {"Content-Type": CONTENT_TYPE})
+                elapsed = seconds(lambda: urlopen(request).read(), 2, warm_up=True)
             finally:
                 server.terminate()
-        return elapsed, None, "with upload, voice and pictures"
+        return elapsed, None, "with upload and pictures, to a voice that it has read"
 
     def prepare(self) -> Measured:
         """The second run finds everything cached, so the difference is the extraction alone."""

@@ -38,7 +38,7 @@ stages:
         ema_decay: 0.998
     data:
       batch_size: 24
-      cropping: {frames: 40, sample_rate: 24000, balance_speakers: true, balance_exponent: 0.75}
+      cropping: {frames: 40, balance_speakers: true, balance_exponent: 0.75}
     trainer: {max_steps: 12000, val_check_interval: 1000}
 
   dddm:
@@ -46,20 +46,20 @@ stages:
       network:
         restorer:
           class_path: Restorer
-          init_args: {content_width: 512, width: 192, blocks: 4, style_width: 192, noise_floor: -6.7}
+          init_args: {width: 192, blocks: 4, style_width: 192, noise_floor: -6.7}
         speaker_encoder: {width: 192, attention_layers: 2, fusion: cross_attention, dropout: 0.0}
         source_prior:
           class_path: ConvSourcePrior
           init_args: {width: 128, blocks: 2, style_width: 192}
         filter_prior:
           class_path: ConvFilterPrior
-          init_args: {content_width: 512, width: 384, blocks: 7, attend_before: [1, 3, 5], style_width: 192}
+          init_args: {width: 384, blocks: 7, attend_before: [1, 3, 5], style_width: 192}
         source_denoiser:
           class_path: ConvDenoiser
           init_args: {width: 128, blocks: 3, attend_before: [1], style_width: 192}
         filter_denoiser:
           class_path: ConvDenoiser
-          init_args: {width: 320, blocks: 6, attend_before: [1, 3], style_width: 192, content_width: 512}
+          init_args: {width: 320, blocks: 6, attend_before: [1, 3], style_width: 192, content_width: 512}  # Any but 0 becomes the encoder's.
         calibration:
           class_path: Calibration
           init_args: {prior_widths: [128, 384], width: 256, trust: 2.0}
@@ -85,7 +85,7 @@ stages:
       cropping:
         frames: 160
         reference_frames: 320
-        disguise: 0.7
+        warp: 0.7
         balance_speakers: true
         balance_exponent: 0.75
         pitch_statistics: utterance

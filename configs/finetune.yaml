@@ -7,4 +7,4 @@ stages:
     data: {validation_speakers: 0}  # Every one of them is wanted.
     trainer: {max_steps: 500, val_check_interval: 100}
     checkpoint_every: 100
-  dddm: *gentle
+  backbone: *gentle

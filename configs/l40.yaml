@@ -1,7 +1,9 @@
 # An overlay for L40 and L40S cards: --config configs/paper.yaml --config configs/l40.yaml
 data:
   workers: 8
+tf32: true
 trainer:
+  benchmark: true  # cuDNN picks its kernels once, since every step has the same shapes.
   accelerator: cuda
   devices: auto
   precision: bf16-mixed
@@ -16,5 +18,5 @@ stages:
     trainer: {precision: 32-true}
   vocoder:
     data: {batch_size: 32}
-  dddm:
+  backbone:
     data: {batch_size: 32}

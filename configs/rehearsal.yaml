@@ -4,5 +4,6 @@ stages:
   pitch: &brief
     data: {batch_size: 1}
     trainer: {fast_dev_run: 2, accelerator: cpu, devices: 2, precision: 32-true}
+  average_voice: *brief
   vocoder: *brief
-  dddm: *brief
+  backbone: *brief

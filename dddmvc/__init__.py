@@ -1,16 +1,21 @@
-"""Zero-shot voice conversion: DDDM-VC with time-reversed speaker fusion."""
+"""Zero-shot voice conversion: diffusion with time-reversed speaker fusion."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dddmvc.audio.encode import save
-    from dddmvc.converter import VoiceConverter
-    from dddmvc.errors import InputError
-    from dddmvc.voice import Voice
+    from dddmvc.common.errors import InputError
+    from dddmvc.conversion.converter import VoiceConverter
+    from dddmvc.conversion.voice import Voice
 
 __all__ = ["InputError", "Voice", "VoiceConverter", "save"]
-_HOMES = {"InputError": "errors", "Voice": "voice", "VoiceConverter": "converter", "save": "audio.encode"}
+_HOMES = {
+    "InputError": "common.errors",
+    "Voice": "conversion.voice",
+    "VoiceConverter": "conversion.converter",
+    "save": "audio.encode",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from dddmvc.audio.decode import expand
 from dddmvc.audio.level import WORKING_LEVEL, frame_power
-from dddmvc.errors import InputError
+from dddmvc.common.errors import InputError
+from dddmvc.common.files import PathLike, atomic
+from dddmvc.conversion.source import Source
 from dddmvc.features.mel import log_mel
-from dddmvc.files import PathLike, atomic
-from dddmvc.source import Source
 from linear_baselines.converter import FittedConverter
 from linear_baselines.gaussians import Mixture
 from linear_baselines.linear import Affine

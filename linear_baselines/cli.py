@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dddmvc.cli import bound_kernel_caches, run
-from dddmvc.cli.options import add_controls, add_hardware, add_output_format, path
-from dddmvc.training.options import add_preset
+from dddmvc.cli.options import add_controls, add_hardware, add_output_format, add_plugins, path
+from dddmvc.cli.presets import add_preset, planned
 from linear_baselines.settings import Settings
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ def main(arguments: list[str] | None = None) -> None:
     )
     for command, function in zip((fit, convert, analyze, import_, train), _COMMANDS, strict=True):
         command.set_defaults(function=function)
+        add_plugins(command)
     fit.add_argument("--output", type=path, required=True, help="a name ending in .safetensors")
     convert.add_argument("--source", type=path, required=True, help="an audio file or a folder")
     convert.add_argument(
@@ -58,7 +59,7 @@ def main(arguments: list[str] | None = None) -> None:
     options.overrides = overrides
     if options.function is not _train:
         bound_kernel_caches()
-    run(lambda: options.function(options))
+    run(lambda: options.function(options), options.plugin)
 
 
 def _add_fitting(parser: ArgumentParser) -> None:
@@ -112,7 +113,7 @@ def _speech(options: Namespace) -> list[Path]:
 
 def _fit(options: Namespace) -> None:
     """Fit a converter from one speaker to another and save it."""
-    from dddmvc.batch import guard_audio
+    from dddmvc.conversion.jobs import guard_audio
     from linear_baselines.converter import check_output
     from linear_baselines.space import vocoder_file
 
@@ -124,11 +125,11 @@ def _fit(options: Namespace) -> None:
 
 def _convert(options: Namespace) -> None:
     """Convert a file or a folder."""
-    from dddmvc.batch import Batch
+    from dddmvc.conversion.jobs import Worklist
     from linear_baselines.loudness import check_loudness
 
     check_loudness(options.loudness)
-    batch = Batch.of_source(options.source, [], options.output, options.format)
+    batch = Worklist.of_source(options.source, [], options.output, options.format)
     batch.check(options.rate, _speech(options))
     controls = {name: getattr(options, name) for name in ("pitch_shift", "keep_pitch", "speed", "loudness")}
     converter = _converter(options)
@@ -162,10 +163,9 @@ def _import(options: Namespace) -> None:
 def _train(options: Namespace) -> None:
     """Train a vocoder on content features, half of them prematched."""
     from dddmvc.training.pipeline import fit
-    from dddmvc.training.preset import plan
     from linear_baselines.prematch import PrematchedData
 
-    fit(plan(options, options.overrides, PrematchedData))
+    fit(planned(options, options.overrides, PrematchedData))
 
 
 _COMMANDS = (_fit, _convert, _analyze, _import, _train)

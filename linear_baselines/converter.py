@@ -10,12 +10,12 @@ import torch
 
 from dddmvc.audio.decode import Audio
 from dddmvc.audio.frames import SAMPLE_RATE
-from dddmvc.devices import Precision
-from dddmvc.errors import InputError
+from dddmvc.common.devices import Precision
+from dddmvc.common.errors import InputError
+from dddmvc.common.files import PathLike, local
+from dddmvc.conversion.source import Convert, Progress, Source, Wave, check_controls, seeded, steered
 from dddmvc.features.pitch import PitchRange
 from dddmvc.features.settings import Features
-from dddmvc.files import PathLike, local
-from dddmvc.source import Convert, Progress, Source, Wave, check_controls, seeded, steered
 from dddmvc.weights import container
 from dddmvc.weights.parts import require_same
 from linear_baselines import methods

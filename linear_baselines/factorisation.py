@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dddmvc.files import PathLike
+from dddmvc.common.files import PathLike
 from dddmvc.weights import container
 from linear_baselines.linear import Affine
 from linear_baselines.matching import nearest

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dddmvc.errors import InputError
+from dddmvc.common.errors import InputError
 from linear_baselines.gaussians import CrossDiagonal, Full, Gaussians, Regulariser
 from linear_baselines.pairs import Pairs
 

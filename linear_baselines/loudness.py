@@ -7,8 +7,8 @@ from torch import Tensor
 
 from dddmvc.audio.frames import HOP, SAMPLE_RATE
 from dddmvc.audio.level import PEAK
-from dddmvc.errors import SettingError, require_range
-from dddmvc.source import Wave
+from dddmvc.common.errors import SettingError, require_range
+from dddmvc.conversion.source import Wave
 
 
 def check_loudness(lufs: float | None) -> None:

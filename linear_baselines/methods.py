@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from dddmvc.errors import InputError
+from dddmvc.common.errors import InputError
 from linear_baselines import linear
 from linear_baselines.factorisation import Factorisation
 from linear_baselines.gaussians import Mixture, Regulariser

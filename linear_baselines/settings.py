@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
-from dddmvc.errors import SettingError, require_range
+from dddmvc.common.errors import SettingError, require_range
 
 METHODS = ("linear", "gmm", "knn", "orthogonal", "bias", "lasso", "factorised")
 

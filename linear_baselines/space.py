@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dddmvc.audio.decode import expand
-from dddmvc.bundled import bundled
+from dddmvc.common.bundled import bundled
+from dddmvc.common.devices import Precision, choose_device, use_bfloat16
+from dddmvc.common.errors import InputError
+from dddmvc.common.files import PathLike, local
 from dddmvc.data.cache import CONTENT, PITCH, WAVE, FeatureCache
-from dddmvc.data.corpus import Recording
-from dddmvc.devices import Precision, choose_device, use_bfloat16
-from dddmvc.errors import InputError
+from dddmvc.data.extraction import extract
 from dddmvc.features.content import ContentEncoder
 from dddmvc.features.pitch import PitchRange
 from dddmvc.features.settings import Features
-from dddmvc.files import PathLike, local
-from dddmvc.networks import HiFiGAN
 from dddmvc.networks.layers import fold_weight_norm
-from dddmvc.networks.vocoder import Vocoder
+from dddmvc.vocoders import HiFiGAN
+from dddmvc.vocoders.base import Vocoder
 from dddmvc.weights import official_names
 from dddmvc.weights.official import load_official
 from dddmvc.weights.parts import Part, model_folder, part_path
@@ -76,28 +76,25 @@ class FeatureSpace:
         return ContentEncoder(self.features).for_device(self.device, self.bfloat16)
 
     def read(self, speech: Sequence[PathLike], trim: bool = False) -> Speaker:
-        """Files and folders of one speaker, through dddmvc's DataModule and its cache."""
-        from dddmvc.data.crops import Cropping
-        from dddmvc.data.module import SpeechData  # Lightning is slow to import; converting needs none.
-
+        """Files and folders of one speaker, through dddmvc's feature cache."""
         files = [local(file) for file in expand(speech) if not isinstance(file, tuple)]
         for file in map(local, speech):
             file.stat()  # A file that was asked for by name must exist.
-        data = SpeechData(Path(speech[0]), self.features, Cropping(), self.cache)
+        cache = FeatureCache(local(self.cache), self.features)
+        if not (keys := extract(cache, files, [WAVE, PITCH], self.device)):
+            raise InputError(f"{speech[0]}: none of its {len(files)} audio files is usable")
+        by_stem = len({file.stem for file in files}) == len(files)
         held, lengths, contours = (
             bytearray(),
             {},
             [],
         )  # One growing buffer, so that hours are never held twice.
-        # Each file stands as its own speaker, so that its name comes back with its frames.
-        stems = [file.stem for file in files]
-        names = stems if len(set(stems)) == len(stems) else list(map(str, files))
-        for found in data.prepare([Recording(*pair) for pair in zip(files, names, strict=True)], self.device):
-            frames = self._content(data.cache, found.key)
-            frames = frames[speech_span(_wave(data.cache, found.key))] if trim else frames
+        for file, key in keys.items():
+            frames = self._content(cache, key)
+            frames = frames[speech_span(_wave(cache, key))] if trim else frames
             held += frames.tobytes()
-            lengths[found.speaker] = len(frames)
-            contours.append(torch.from_numpy(np.array(data.cache.read(found.key, PITCH))))
+            lengths[file.stem if by_stem else str(file)] = len(frames)
+            contours.append(torch.from_numpy(np.array(cache.read(key, PITCH))))
         pooled = torch.frombuffer(held, dtype=torch.float16).view(sum(lengths.values()), -1)
         return Speaker(pooled.to(self.device), lengths, PitchRange.of(torch.cat(contours)))
 

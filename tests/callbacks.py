@@ -23,7 +23,7 @@ class KillOnce(Callback):
 
     def on_before_backward(self, trainer, module, loss):
         marker = Path(trainer.default_root_dir) / "killed"
-        if module.kind == "dddm" and trainer.global_step == self.step and not marker.exists():
+        if module.kind == "backbone" and trainer.global_step == self.step and not marker.exists():
             marker.touch()
             os.kill(os.getpid(), signal.SIGKILL)
 

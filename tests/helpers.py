@@ -1,14 +1,18 @@
 """Small real parts and synthetic speech for the tests."""
 
+import csv
 from pathlib import Path
 
 import torch
 import yaml
 
 from dddmvc.audio.encode import save
+from dddmvc.audio.frames import frame_mask
+from dddmvc.backbones import Batch
 from dddmvc.cli import main
 from dddmvc.features.content import quiet_transformers
-from dddmvc.networks.synthesis import pulse_train
+from dddmvc.features.mel import log_mel
+from dddmvc.vocoders.synthesis import pulse_train
 
 ROOT = Path(__file__).parents[1]
 SOURCE, REFERENCE = ROOT / "examples" / "source.flac", ROOT / "examples" / "reference.flac"
@@ -17,6 +21,45 @@ SOURCE_TEXT = "The lighthouse keeper counted seven ships before the fog rolled i
 
 def dddmvc(*arguments):
     main([str(argument) for argument in arguments])
+
+
+def logged(stage, column):
+    """A column of the CSV logs of every launch."""
+    files = sorted(stage.glob("csv/*/metrics.csv"))
+    rows = [row for path in files for row in csv.DictReader(path.read_text().splitlines())]
+    return [float(row[column]) for row in rows if row.get(column)]
+
+
+def shaken(network):
+    """With no layer left at zero, as after training."""
+    with torch.no_grad():
+        for parameter in network.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+    return network.eval()
+
+
+def as_batch(tensors, encoder, warp=0.0):
+    """As one process would train on it, with the global random numbers."""
+    items = len(tensors["mask"])
+    return Batch(
+        tensors,
+        lambda sampler, *shape: sampler(items, *shape),
+        lambda values, mask: (values * mask).sum() / mask.sum(),
+        lambda values: values[None],
+        torch.default_generator,
+        lambda: encoder,
+        warp,
+    )
+
+
+def batch_of(lengths, encoder, references=False, **more):
+    """Hums of so many frames, each at its own pitch."""
+    mask, hz = frame_mask(torch.tensor(lengths), max(lengths)), 110 + 90 * torch.arange(len(lengths))
+    wave = torch.stack([hum(max(lengths) / 50, float(f0)) for f0 in hz]) * mask.repeat_interleave(320, 1)
+    contour = torch.stack(torch.broadcast_tensors(hz[:, None, None], torch.ones(*mask.shape, 4)), -1)
+    crop = {"wave": wave, "mask": mask, "contour": contour, "pitch": torch.randn(*mask.shape, 4)} | more
+    crop |= {f"reference_{name}": value for name, value in crop.items() if references}
+    return as_batch(crop | {"mel": log_mel(wave)}, encoder)
 
 
 def hum(seconds, hz=140.0, seed=0):
@@ -73,19 +116,14 @@ def random_whisper(folder, width=32, blocks=3):
     return folder
 
 
-def tiny_arguments(folder, encoder, corpus):
-    """The compact preset with an overlay that shrinks everything in it."""
-    small = {"width": 16, "style_width": 16}
-    reader = small | {"content_width": 32, "blocks": 2}
-    denoiser = {"init_args": small | {"blocks": 2}}
-    vocoder = {"width": 64, "blocks": 1, "fine_width": 16, "fine_blocks": 1, "bands": 16}
-    steps = {"max_steps": 4, "val_check_interval": 2}
-    stage = {"trainer": steps, "data": {"batch_size": 4}}
-    overlay = {
+def tiny_data(folder, encoder, corpus):
+    """An overlay that trains any preset on the CPU, with a tiny encoder."""
+    features = {"encoder": str(encoder), "block": 2}
+    return {
         "data": {
             "root": str(corpus),
             "cache": str(folder / "cache"),
-            "features": {"encoder": str(encoder), "block": 2},
+            "features": features,
             "validation_batches": 1,
         },
         "trainer": {
@@ -94,6 +132,18 @@ def tiny_arguments(folder, encoder, corpus):
             "log_every_n_steps": 1,
             "enable_progress_bar": False,
         },
+    }
+
+
+def tiny_arguments(folder, encoder, corpus):
+    """The compact preset with an overlay that shrinks everything in it."""
+    small = {"width": 16, "style_width": 16}
+    reader = small | {"blocks": 2}
+    denoiser = {"init_args": small | {"blocks": 2}}
+    vocoder = {"width": 64, "blocks": 1, "fine_width": 16, "fine_blocks": 1, "bands": 16}
+    steps = {"max_steps": 4, "val_check_interval": 2}
+    stage = {"trainer": steps, "data": {"batch_size": 4}}
+    overlay = tiny_data(folder, encoder, corpus) | {
         "stages": {
             "pitch": stage | {"model": {"network": {"width": 8, "latent_width": 8}}},
             "vocoder": {
@@ -121,3 +171,7 @@ def tiny_arguments(folder, encoder, corpus):
     }
     (folder / "tiny.yaml").write_text(yaml.safe_dump(overlay))
     return ["--config", "compact", "--config", str(folder / "tiny.yaml")]
+
+
+STAGES = ("pitch", "vocoder", "dddm")
+"""Those of `compact` and `paper`."""

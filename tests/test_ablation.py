@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from dddmvc import InputError, save
-from dddmvc.bundled import bundled
+from dddmvc.common.bundled import bundled
 from dddmvc.evaluation import ablation
 from dddmvc.evaluation.grid import read_grid
 from dddmvc.evaluation.scorers import Scorers
@@ -106,7 +106,7 @@ def test_runs_are_keyed_on_the_contents_of_all_that_they_read(tiny, trained, cor
 
     assert fresh() == ["new", "old"]
     overlay.write_text("# The same.\ndata:\n  validation_batches: 2")
-    (model / "dddm.safetensors").touch()
+    (model / "backbone.safetensors").touch()
     assert fresh() == []
     overlay.write_text("data: {validation_batches: 3}")
     assert fresh() == ["new"]
@@ -177,4 +177,4 @@ def test_shipped_experiments_name_real_settings(file, tmp_path):
         assert variant.protocol().utterances > 0
         assert variant.system("model").kind is variant.kind
         if variant.trains:
-            assert [stage.kind for stage in experiment.training(variant, tmp_path).stages] == ["dddm"]
+            assert [stage.kind for stage in experiment.training(variant, tmp_path).stages] == ["backbone"]

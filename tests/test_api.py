@@ -10,7 +10,7 @@ import torch
 from dddmvc import InputError, Voice, VoiceConverter, save
 from dddmvc.audio.frames import PITCH_PER_FRAME
 from dddmvc.audio.level import frame_power, speech_level
-from dddmvc.networks.vocoder import Vocoder
+from dddmvc.vocoders.base import Vocoder
 from tests.helpers import REFERENCE, dddmvc, hum
 
 

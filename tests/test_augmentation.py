@@ -1,14 +1,12 @@
 import pytest
 import torch
 
-from dddmvc import networks
-from dddmvc.data.augment import Disguise, revoiced
-from dddmvc.data.damage import damage
+from dddmvc.features.augment import Warp, revoiced
 from dddmvc.features.content import ContentEncoder, short_spectrum
+from dddmvc.features.damage import damage
 from dddmvc.features.mel import log_mel, noise_floor
 from dddmvc.features.settings import Features
-from dddmvc.training.inputs import hear
-from tests.helpers import hum
+from tests.helpers import as_batch, hum
 
 ITEMS = 12
 
@@ -29,10 +27,10 @@ def batch():
 @pytest.fixture
 def heard(batch, tiny_whisper):
     encoder = ContentEncoder(Features(str(tiny_whisper), 2))
-    return lambda *how: hear(batch, networks.PitchVQVAE(), encoder, draw, *how)
+    return lambda warp, damaged, perturbed: as_batch(batch, encoder, warp).hear(True, perturbed, damaged)
 
 
-def test_a_disguise_moves_pitch_and_mel_together_in_crop_and_reference(heard):
+def test_a_warp_moves_pitch_and_mel_together_in_crop_and_reference(heard):
     crop, reference = heard(1.0, 0.0, False)
     centres = 700 * (1 + 8000 / 700) ** (torch.arange(1, 81) / 81) - 700
     assert crop.speech.contour[:, 14, 0, 0].std() > 10
@@ -42,9 +40,9 @@ def test_a_disguise_moves_pitch_and_mel_together_in_crop_and_reference(heard):
     torch.testing.assert_close(crop.mel, reference.mel)
 
 
-def test_no_disguise_changes_nothing():
+def test_no_warp_changes_nothing():
     magnitude = torch.rand(ITEMS, 3, 201) + 0.5
-    torch.testing.assert_close(Disguise.draw(draw, 0.0)(magnitude), magnitude, atol=1e-4, rtol=0)
+    torch.testing.assert_close(Warp.draw(draw, 0.0)(magnitude), magnitude, atol=1e-4, rtol=0)
 
 
 def test_damage_and_perturbation_reach_the_content_and_spare_the_target(heard, batch):

@@ -202,7 +202,7 @@ def test_a_fit_replaces_no_vocoder(space, tmp_path, folder, cause):
 
 
 def test_the_precision_is_float32_as_published_and_has_its_own_cache(space, corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr("dddmvc.devices.native_bfloat16", lambda _: True)
+    monkeypatch.setattr("dddmvc.common.devices.native_bfloat16", lambda _: True)
     fitting = ["--method=knn", "--no-vad", f"--target-speech={corpus / 'speaker0'}", f"--model={space.name}"]
     fitted = []
     for options in ([], ["--precision=float32"], ["--as-published"]):

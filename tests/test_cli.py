@@ -12,7 +12,7 @@ from dddmvc import InputError, save
 from dddmvc.audio.decode import load
 from dddmvc.cli import COMMANDS
 from dddmvc.cli.options import setting
-from dddmvc.pairs import read_pairs
+from dddmvc.conversion.pairs import read_pairs
 from tests.helpers import REFERENCE, ROOT, SOURCE, dddmvc, hum
 
 
@@ -74,7 +74,7 @@ def test_a_wheel_converts_and_finds_its_configs(converter, tmp_path):
     installed = {"cwd": tmp_path, "PYTHONPATH": str(tmp_path / "site")}
     assert (
         str(tmp_path)
-        in python("-c", "from dddmvc.bundled import *; print(bundled('configs'))", **installed).stdout
+        in python("-c", "from dddmvc.common.bundled import *; print(bundled('configs'))", **installed).stdout
     )
     python(
         "-m",
@@ -219,7 +219,7 @@ def test_saved_voices_formats_and_rates(here):
         (["--rate", "0"], "out.wav: this format takes a rate of"),
         (["--model", "nowhere"], "nowhere: not a model"),
         (["--device", "abacus"], "device abacus"),
-        (["--steps", "-2"], "the number of steps must be from"),
+        (["--steps", "-2"], "the setting steps must be from"),
     ],
 )
 def test_unusable_input_is_one_line(here, change, message):
@@ -274,9 +274,5 @@ def test_ambiguous_pairs_files_name_the_cause(tmp_path, data, cause):
 
 def test_converting_needs_neither_torchaudio_nor_transformers():
     blocked = "import sys; sys.modules['torchaudio'] = sys.modules['transformers'] = None"
-    assert (
-        python(
-            "-c", f"{blocked}; import dddmvc.batch, dddmvc.converter, linear_baselines.converter"
-        ).returncode
-        == 0
-    )
+    modules = "dddmvc.conversion.jobs, dddmvc.conversion.converter, linear_baselines.converter"
+    assert python("-c", f"{blocked}; import {modules}").returncode == 0

@@ -10,10 +10,10 @@ from dddmvc import InputError, Voice
 from dddmvc.audio.decode import load
 from dddmvc.audio.frames import chunks
 from dddmvc.audio.level import frame_power, speech_level, standardise
+from dddmvc.conversion.source import CHUNK
 from dddmvc.evaluation.measures import edit_counts, f0_correlation
 from dddmvc.features.mel import log_mel, quieten_pauses
 from dddmvc.features.trackers import track
-from dddmvc.source import CHUNK
 from tests.helpers import REFERENCE, SOURCE, SOURCE_TEXT
 
 
@@ -169,11 +169,11 @@ def test_a_blend_lies_between_its_voices(converter, voice, converted, scorers):
 
 
 def test_adaptation_helps_is_saved_and_leaves_the_model_alone(converter, voice, converted, scorers, tmp_path):
-    before = copy.deepcopy(converter.dddm.state_dict())
+    before = copy.deepcopy(converter.backbone.state_dict())
     adapted = converter.voice(voice, adapt=True)
     result = converter.convert(SOURCE, adapted)
     assert similarity(scorers, result, REFERENCE) > similarity(scorers, converted, REFERENCE)
-    torch.testing.assert_close(converter.dddm.state_dict(), before, rtol=0, atol=0)
+    torch.testing.assert_close(converter.backbone.state_dict(), before, rtol=0, atol=0)
     for original, expected in ((adapted, result), (voice, converted)):
         original.save(tmp_path / "a.voice")
         assert np.array_equal(converter.convert(SOURCE, Voice.load(tmp_path / "a.voice")), expected)

@@ -5,10 +5,9 @@ from argparse import ArgumentParser
 import pytest
 
 from dddmvc import InputError
+from dddmvc.cli.presets import add_preset, planned
 from dddmvc.data.corpus import scan
 from dddmvc.data.module import SpeechData
-from dddmvc.training.options import add_preset
-from dddmvc.training.preset import plan
 from dddmvc.weights.parts import Part
 from tests.helpers import dddmvc
 
@@ -46,7 +45,7 @@ def test_a_root_may_have_any_name(name):
     parser = ArgumentParser()
     add_preset(parser)
     for roots in ([name], [name, "Zoë"]):
-        run = plan(*parser.parse_known_args(["--config=compact", "--stage=pitch", "--data.root", *roots]))
+        run = planned(*parser.parse_known_args(["--config=compact", "--stage=pitch", "--data.root", *roots]))
         assert list(map(str, run.stages[0].build("data").roots)) == roots
 
 

@@ -21,7 +21,7 @@ def test_a_gpu_converts_as_the_cpu_does(converter):
 
 def test_every_stage_trains_with_the_l40_overlay(tiny, tmp_path):
     dddmvc("train", *tiny, "--config=l40", "--output", tmp_path, "--trainer.devices=1", "--data.workers=1")
-    assert Model.load(tmp_path).dddm.network.filter_prior.out.weight.abs().max() > 0
+    assert Model.load(tmp_path).backbone.network.filter_prior.out.weight.abs().max() > 0
 
 
 def test_the_paper_model_fits_an_l40(xls_r, tmp_path):

@@ -47,7 +47,7 @@ def test_the_true_velocity_gives_the_true_score():
     mel, noise, t = torch.randn(1, 200, 100), torch.randn(1, 200, 100), torch.tensor([0.3])
     velocity = sde.gamma(t) * noise - sde.sigma(t) * (mel - PRIORS.sum(0))
     score = sde.preconditioned(lambda states, t: velocity, PRIORS)
-    assert sde.noise_error(score, mel, PRIORS, t, noise).abs().max() < 1e-5
+    assert sde.score_matching_loss(score, mel, PRIORS, t, noise).max() < 1e-11
 
 
 def test_a_silent_preconditioned_network_returns_the_priors():

@@ -11,11 +11,9 @@ import torch
 
 from dddmvc.training.checkpoints import read_checkpoint
 from dddmvc.weights.parts import Model
-from tests.helpers import ROOT, dddmvc
-from tests.test_training import logged
+from tests.helpers import ROOT, STAGES, dddmvc, logged
 
 pytestmark = pytest.mark.distributed
-STAGES = ["pitch", "vocoder", "dddm"]
 TWO_RANKS = ["--trainer.devices=2", "--data.batch_size=2", "--trainer.callbacks+=tests.callbacks.DumpWeights"]
 
 
@@ -177,7 +175,7 @@ def test_paper_and_its_discriminator_train_on_two_ranks_in_bfloat16(tiny_encoder
     assert any(name.startswith("discriminator.") for name in vocoder["state_dict"])
     optimiser = vocoder["optimizer_states"][0]
     assert len(optimiser["state"]) == len(optimiser["param_groups"][0]["params"])  # All had a gradient.
-    assert Model.load(tmp_path / "run").dddm.bfloat16
+    assert Model.load(tmp_path / "run").backbone.bfloat16
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from dddmvc.features.perturbation import DRAWS, Perturbation, perturb
 from dddmvc.features.pitch import PitchRange, contour_of, moments, move, z_score
 from dddmvc.features.settings import Features
 from dddmvc.features.trackers import track
-from dddmvc.networks.synthesis import pulse_train
+from dddmvc.vocoders.synthesis import pulse_train
 from tests.helpers import SOURCE, hum, random_encoder
 
 

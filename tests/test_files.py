@@ -3,7 +3,7 @@
 import pytest
 
 from dddmvc import InputError
-from dddmvc.files import Guard
+from dddmvc.common.files import Guard
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from dddmvc import VoiceConverter
+from dddmvc import InputError, VoiceConverter
+from dddmvc.conversion.voice import Voice
 from dddmvc.training.checkpoints import read_checkpoint
-from dddmvc.voice import Voice
-from dddmvc.weights.parts import KINDS, Model
+from dddmvc.weights.container import FORMAT, read_header
+from dddmvc.weights.parts import Model, Part
 from linear_baselines.converter import FittedConverter
-from tests.helpers import ROOT, dddmvc
+from tests.helpers import ROOT, STAGES, dddmvc
 
 SOURCE, SAMPLES = "speech/speaker0/0.flac", 12800
 
@@ -32,21 +33,43 @@ def assert_sounds(wave):
     assert 0.001 < wave.std() < 1
 
 
+def assert_whole(model):
+    backbone = model.backbone.network.state_dict()
+    assert_holds(
+        {k: v for k, v in backbone.items() if not k.startswith("pitch.")}, "run/model/dddm.safetensors"
+    )
+    assert_holds(model.backbone.network.pitch.state_dict(), "run/model/pitch.safetensors")
+    assert_holds(model.vocoder.network.state_dict(), "run/model/vocoder.safetensors")
+
+
 def test_a_model_opens_and_converts():
-    model = Model.load("run")
-    for kind in KINDS:
-        assert_holds(getattr(model, kind).network.state_dict(), f"run/model/{kind}.safetensors")
-    assert len(model.dddm.speakers) == 2
+    assert_whole(model := Model.load("run"))
+    assert len(model.backbone.speakers) == 2
     assert_sounds(VoiceConverter(model).convert(SOURCE, "speech/speaker2"))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_checkpoint_exports_its_part(kind):
-    dddmvc("export", f"run/{kind}/last.ckpt", "--output", "exported")
-    assert_holds(load_file(f"exported/{kind}.safetensors"), f"run/model/{kind}.safetensors")
+@pytest.mark.parametrize("source", ["run", *(f"run/{stage}/last.ckpt" for stage in STAGES)])
+def test_a_model_or_a_checkpoint_is_exported_in_the_present_format(source):
+    dddmvc("export", source, "--output", "exported")
+    assert read_header("exported/backbone.safetensors")["format"] == FORMAT
+    assert_whole(Model.load("exported"))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+def test_a_checkpoint_outside_its_run_takes_its_pitch_part_from_the_base(tmp_path):
+    dddmvc("export", "run", "--output", "base")
+    dddmvc("export", shutil.copy("run/dddm/last.ckpt", tmp_path), "--base", "base", "--output", "exported")
+    assert_whole(Model.load("exported"))
+
+
+def test_a_dddm_refuses_another_codebook():
+    pitch = Part.load("run/model", "pitch")
+    pitch.network.codebook.vectors += 1
+    pitch.save("run/model")
+    with pytest.raises(InputError, match="pitch codebook"):
+        Model.load("run")
+
+
+@pytest.mark.parametrize("kind", STAGES)
 def test_a_run_goes_on_with_its_own_settings(kind, stored):
     if kind == "pitch":
         shutil.rmtree("run/dddm")

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_curve
 from dddmvc.evaluation.measures import buzz, edit_counts, equal_error_rate, f0_correlation
 from dddmvc.evaluation.statistics import FEW_SPEAKERS, ONE_SEED, difference, summarise
 from dddmvc.evaluation.text import language_code
-from dddmvc.networks.harmonic import pulse_train
+from dddmvc.vocoders.harmonic import pulse_train
 
 
 def row(speaker, **scores):

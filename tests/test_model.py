@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,48 +9,62 @@ from hypothesis import strategies as st
 from benchmarks.baseline import slow_down
 from dddmvc import InputError, networks
 from dddmvc.audio.frames import frame_mask, full_mask
-from dddmvc.model import DDDM
-from dddmvc.networks import unet
-from dddmvc.networks.priors import Speech
+from dddmvc.backbones.dddm import (
+    Calibration,
+    ConvFilterPrior,
+    ConvSourcePrior,
+    PitchVQVAE,
+    Restorer,
+    WaveNetFilterPrior,
+    WaveNetSourcePrior,
+)
+from dddmvc.backbones.dddm.model import DDDM
+from dddmvc.backbones.dddm.priors import Attributes
+from dddmvc.features.content import ContentEncoder
+from dddmvc.features.settings import Features
+from dddmvc.networks import fast_unet
 from dddmvc.networks.speaker import Reference, reverse
-from dddmvc.networks.winograd import WinogradConv
-from dddmvc.training.dddm import DDDMTraining
+from tests.helpers import batch_of, shaken
 
 FUSIONS = ["forward", "reversed", "fixed", "learned", "cross_attention"]
 
 
-def shaken(network):
-    """With no layer left at zero, as after training."""
-    with torch.no_grad():
-        for parameter in network.parameters():
-            parameter += 0.05 * torch.randn_like(parameter)
-    return network.eval()
-
-
-def small(preset):
+def small(preset, content_width=12):
     size = {"width": 16, "style_width": 16}
     speaker = networks.SpeakerEncoder(16)
     if preset == "paper":
         priors = (
-            networks.WaveNetSourcePrior(layers=2, **size),
-            networks.WaveNetFilterPrior(12, layers=2, **size),
+            WaveNetSourcePrior(layers=2, **size),
+            WaveNetFilterPrior(content_width, layers=2, **size),
         )
-        return DDDM(speaker, *priors, networks.UNet(**size), networks.UNet(**size))
-    priors = networks.ConvSourcePrior(**size), networks.ConvFilterPrior(12, **size)
+        return DDDM(
+            speaker, *priors, networks.UNet(**size), networks.UNet(**size), pitch=PitchVQVAE(20, 8, 8)
+        )
+    priors = ConvSourcePrior(**size), ConvFilterPrior(content_width, **size)
     source = networks.ConvDenoiser(**size) if preset == "compact" else None
-    calibration = networks.Calibration((16, 16), 24)
-    return DDDM(speaker, *priors, source, networks.ConvDenoiser(**size), calibration, preconditioned=True)
+    calibration = Calibration((16, 16), 24)
+    return DDDM(
+        speaker,
+        *priors,
+        source,
+        networks.ConvDenoiser(**size),
+        calibration,
+        preconditioned=True,
+        pitch=PitchVQVAE(20, 8, 8),
+    )
 
 
 def random_batch(lengths, frames=24):
     mask, items = frame_mask(torch.tensor(lengths), frames), len(lengths)
     contour = torch.stack([80 + 200 * torch.rand(items, frames, 4), torch.rand(items, frames, 4).round()], -1)
-    speech = Speech(torch.randn(items, frames, 12), torch.randint(20, (items, frames // 4)), contour, mask)
+    speech = Attributes(
+        torch.randn(items, frames, 12), torch.randint(20, (items, frames // 4)), contour, mask
+    )
     return speech, Reference(torch.randn(items, frames, 80), torch.randn(items, frames, 12), mask)
 
 
 def style_of(dddm, speech, reference):
-    return dddm.style(reference.mel, speech._replace(content=reference.content))
+    return dddm.style_of(reference.mel, speech._replace(content=reference.content))
 
 
 @pytest.mark.parametrize("preset", ["compact", "paper", "one denoiser"])
@@ -57,47 +72,50 @@ def style_of(dddm, speech, reference):
 def test_an_item_gives_the_same_alone_and_in_a_padded_batch(preset, length):
     dddm, (speech, reference) = shaken(small(preset)), random_batch([length, 24])
     mel, noise, t = torch.randn(2, 24, 80), torch.randn(2, 24, 80), torch.tensor([0.3, 0.7])
-    together = dddm.errors(mel, speech, style_of(dddm, speech, reference), torch.arange(2), t, noise)
+    together = dddm.frame_losses(mel, speech, style_of(dddm, speech, reference), torch.arange(2), t, noise)
 
     def cut(tensor):
         return tensor[:1, : length * tensor.shape[1] // 24]
 
-    style = style_of(dddm, Speech(*map(cut, speech)), Reference(*map(cut, reference)))
-    alone = dddm.errors(cut(mel), Speech(*map(cut, speech)), style, torch.arange(1), t[:1], cut(noise))
+    style = style_of(dddm, Attributes(*map(cut, speech)), Reference(*map(cut, reference[:3])))
+    alone = dddm.frame_losses(
+        cut(mel), Attributes(*map(cut, speech)), style, torch.arange(1), t[:1], cut(noise)
+    )
     torch.testing.assert_close(
         {name: cut(error) for name, error in together.items()}, alone, rtol=1e-4, atol=1e-5
     )
 
 
-def test_the_benchmarks_baseline_computes_the_same_score():
-    dddm, (speech, reference) = shaken(small("paper")), random_batch([24, 24])
-    slow, style = copy.deepcopy(dddm), style_of(dddm, speech, reference)
-    slow_down(slow)
-    priors, states, t = dddm.priors(speech, style), torch.randn(2, 2, 24, 80), torch.rand(2)
-    ours, theirs = (model.score(priors, style, speech.mask)(states, t) for model in (dddm, slow))
-    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+@pytest.mark.parametrize("lengths", [[24, 24], [24, 12]])
+def test_the_accelerated_unet_computes_the_plain_ones_score_and_gradients(lengths):
+    plain, (speech, reference) = shaken(small("paper")), random_batch(lengths)
+    fast, slowed, style = copy.deepcopy(plain), copy.deepcopy(plain), style_of(plain, speech, reference)
+    for network in (fast, slowed):
+        fast_unet.accelerate(network, padded=min(lengths) < 24)
+    slow_down(slowed)
+    priors, states, t = plain.priors(speech, style), torch.randn(2, 2, 24, 80), torch.rand(2)
 
+    def result(network):
+        score = network.score(priors, style, speech.mask)(states, t)
+        return score, torch.autograd.grad(score.square().mean(), [*network.filter_denoiser.parameters()])
 
-@given(st.tuples(st.integers(1, 2), st.integers(1, 5), st.integers(1, 13), st.integers(1, 13)))
-def test_winograd_convolves_a_plane_of_any_size(shape):
-    torch.manual_seed(0)
-    conv, plane = torch.nn.Conv2d(shape[1], 3, 3, padding=1), torch.randn(shape)
-    torch.testing.assert_close(WinogradConv(conv)(plane), conv(plane))
+    for network in [fast, slowed][: 1 + (min(lengths) == 24)]:
+        torch.testing.assert_close(result(network), result(plain), rtol=1e-4, atol=1e-4)
 
 
 def test_mish_by_one_exponential_is_mish_even_where_that_overflows():
     plane = torch.linspace(-12, 12, 1000).sinh().view(1, 10, 10, 10)
-    torch.testing.assert_close(unet._mish(plane.clone()), torch.nn.functional.mish(plane))
+    torch.testing.assert_close(fast_unet.mish(plane.clone()), torch.nn.functional.mish(plane))
 
 
 def test_mish_looked_up_is_mish_computed():
     plane = (8 * torch.randn(2, 16, 8, 12)).bfloat16()
     for laid_out in (plane, plane.to(memory_format=torch.channels_last)):
-        assert torch.equal(unet._mish(laid_out), torch.nn.functional.mish(plane))
+        assert torch.equal(fast_unet.mish(laid_out), torch.nn.functional.mish(plane))
 
 
 def test_calibration_recovers_a_voices_own_output_layer():
-    calibration = networks.Calibration((8, 16), 24).eval()
+    calibration = Calibration((8, 16), 24).eval()
     seen, unseen = ([torch.randn(1, frames, width) for width in (8, 16)] for frames in (20_000, 50))
     planted = torch.randn(1, 24, 80)
     error = calibration(seen, planted).sum(0) + 0.1 * torch.randn(1, 20_000, 80)
@@ -109,7 +127,7 @@ def test_calibration_recovers_a_voices_own_output_layer():
 
 def test_items_that_training_does_not_calibrate_keep_their_plain_priors():
     dddm, (speech, reference) = shaken(small("compact")), random_batch([24, 16, 20])
-    every, some = (dddm.style(reference.mel, speech, n) for n in (1, 2))
+    every, some = (dddm.style_of(reference.mel, speech, n) for n in (1, 2))
     calibrated, mixed, plain = (dddm.priors(speech, s) for s in (every, some, every._replace(readout=None)))
     torch.testing.assert_close(mixed[:, ::2], calibrated[:, ::2])
     torch.testing.assert_close(mixed[:, 1], plain[:, 1])
@@ -117,7 +135,7 @@ def test_items_that_training_does_not_calibrate_keep_their_plain_priors():
 
 
 def test_pitch_codes_do_not_hear_padding():
-    vqvae, pitch = networks.PitchVQVAE(), torch.randn(1, 32, 4)
+    vqvae, pitch = PitchVQVAE(), torch.randn(1, 32, 4)
     padded = vqvae.encode(pitch, frame_mask(torch.tensor([20]), 32))
     torch.testing.assert_close(padded[:, :5], vqvae.encode(pitch[:, :20], full_mask(pitch[:, :20])))
 
@@ -148,29 +166,83 @@ def test_fusions_weigh_the_two_directions():
 def test_alpha_beta_and_the_attention_get_gradients(preset):
     dddm, (speech, reference) = shaken(small(preset)), random_batch([24, 16])
     style = style_of(dddm, speech, reference)
-    errors = dddm.errors(
+    errors = dddm.frame_losses(
         reference.mel, speech, style, torch.tensor([1, 1]), torch.rand(2), torch.randn(2, 24, 80)
     )
     sum(error.mean() for error in errors.values()).backward()
     assert dddm.speaker_encoder.weights.grad.abs().min() > 0
     for name, parameter in dddm.named_parameters():
-        assert name.endswith("key.bias") or parameter.grad.abs().max() > 0, name
+        assert name.startswith("pitch.") or name.endswith("key.bias") or parameter.grad.abs().max() > 0, name
+
+
+def test_each_direction_attends_to_the_other():
+    encoder, (_, reference), seen = shaken(networks.SpeakerEncoder(16)), random_batch([24, 16]), []
+    encoder.cross_attention.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    encoder(reference)
+    mel, mask = reference.mel, reference.mask
+    forward, backward = encoder.encoder(mel, mask), encoder.encoder(reverse(mel, mask), mask)
+    torch.testing.assert_close(seen[:2], [torch.cat([forward, backward]), torch.cat([backward, forward])])
+
+
+@pytest.fixture(scope="module")
+def encoder(tiny_whisper):
+    return ContentEncoder(Features(str(tiny_whisper), 2))
+
+
+@torch.no_grad()
+def test_guidance_steps_away_from_the_prediction_for_mixed_up_priors(encoder):
+    dddm, speech = shaken(small("compact", 32)), batch_of([12], encoder).hear()[0].speech
+    style = dddm.style(speech)
+    plain, once, twice = (
+        dddm.convert(speech, style, replace(dddm.sampling, steps=1, guidance=g), torch.Generator())
+        for g in (0, 1, 2)
+    )
+    assert (once - plain).abs().mean() > 0.01
+    torch.testing.assert_close(twice - once, once - plain, atol=1e-3, rtol=0)
+    for denoiser in dddm.denoisers:
+        denoiser.register_forward_pre_hook(
+            lambda _, given: (given[0], given[1]._replace(mixed=~given[1].mixed))
+        )
+    mixed_up = dddm.convert(speech, style, replace(dddm.sampling, steps=1), torch.Generator())
+    torch.testing.assert_close(once - plain, plain - mixed_up, atol=1e-3, rtol=0)
+
+
+def test_self_conversion_changes_the_content_that_is_trained_on(encoder):
+    dddm, batch, given_ = shaken(small("compact", 32)), batch_of([12, 12], encoder, references=True), []
+    dddm.filter_prior.register_forward_pre_hook(lambda _, inputs: given_.append(inputs[0].content))
+    dddm.losses(batch, mixup=0, self_conversion=True)
+    clean = batch.hear()[0].speech.content
+    torch.testing.assert_close(given_[0], clean)
+    assert (given_[-1] - clean).abs().mean() > 0.05 * clean.abs().mean()
+
+
+def test_the_restorers_loss_falls(encoder):
+    dddm, losses = small("compact", 32), []
+    dddm.restorer = Restorer(32, 16, 1, 16)
+    optimiser = torch.optim.Adam(dddm.restorer.parameters(), 3e-3)
+    for _ in range(15):
+        torch.manual_seed(0)
+        losses.append(dddm.losses(batch_of([12] * 4, encoder, references=True), damage=1.0)["restorer"])
+        optimiser.zero_grad()
+        losses[-1].backward()
+        optimiser.step()
+    assert losses[-1] < 0.8 * losses[0]
 
 
 def test_mixup_changes_the_diffusion_loss_alone():
     dddm, (speech, reference) = shaken(small("compact")), random_batch([24, 24])
     given_ = reference.mel, speech, style_of(dddm, speech, reference)
     drawn = torch.rand(2), torch.randn(2, 24, 80)
-    own, mixed = (dddm.errors(*given_, torch.tensor(partners), *drawn) for partners in ([0, 1], [1, 1]))
+    own, mixed = (dddm.frame_losses(*given_, torch.tensor(partners), *drawn) for partners in ([0, 1], [1, 1]))
     torch.testing.assert_close(own["prior"], mixed["prior"])
     torch.testing.assert_close(own["diffusion"][1], mixed["diffusion"][1])
     assert not torch.allclose(own["diffusion"][0], mixed["diffusion"][0])
 
 
-def test_guidance_is_refused_where_it_would_do_nothing(tmp_path):
+def test_guidance_is_refused_where_it_would_do_nothing():
     unets, compact = small("paper"), small("compact")
     with pytest.raises(InputError, match="guidance is 1, but it does nothing"):
         unets.check(unets.sampling.changed(guidance=1))
     compact.sampling = compact.sampling.changed(guidance=1)
     with pytest.raises(InputError, match="with mixup 0"):
-        DDDMTraining(compact, tmp_path, mixup=0)
+        compact.losses(batch_of([4], None), mixup=0)

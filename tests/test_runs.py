@@ -10,8 +10,8 @@ from lightning import Callback
 
 from dddmvc.networks import SpeakerEncoder
 from dddmvc.training.checkpoints import Saved, read_checkpoint
-from dddmvc.weights.parts import KINDS, Model, Part
-from tests.helpers import dddmvc
+from dddmvc.weights.parts import Model, Part
+from tests.helpers import STAGES, dddmvc
 
 EARLY = "--trainer.callbacks+=EarlyStopping", "--trainer.callbacks.monitor=val/loss"
 
@@ -75,10 +75,10 @@ def refused(tiny):
 def test_a_whole_run_is_extended_without_changing_the_pitch_part(tiny, run, refused):
     before = contents(run / "model")
     dddmvc("train", *tiny, "--output", run, "--trainer.max_steps=5")
-    assert [step(run, kind) for kind in KINDS] == [4, 5, 5]
+    assert [step(run, kind) for kind in STAGES] == [4, 5, 5]
     changed = {name for name, data in contents(run / "model").items() if data != before[name]}
-    assert changed == {"vocoder.safetensors", "dddm.safetensors"}
-    assert_same(Model.load(run).dddm, Saved.read(run / "dddm" / "last.ckpt").part)
+    assert changed == {"vocoder.safetensors", "backbone.safetensors"}
+    assert_same(Model.load(run).backbone, Saved.read(run / "dddm" / "last.ckpt").part)
     refused("pitch part, which must not change", run, "--stage=pitch", "--trainer.max_steps=5")
 
 
@@ -108,7 +108,7 @@ def test_a_part_whose_checkpoint_was_deleted_is_kept(tiny, run, refused):
         refused("has no checkpoint to go on from", run, "--stage", kind)
     dddmvc("train", *tiny, "--output", run, "--trainer.max_steps=5")
     assert step(run, "dddm") == 5
-    assert all(contents(run / "model")[name] == before[name] for name in before if "dddm" not in name)
+    assert all(contents(run / "model")[name] == before[name] for name in before if "backbone" not in name)
 
 
 def test_a_part_that_could_not_be_saved_is_saved_by_the_next_launch(tiny, run, monkeypatch):
@@ -153,7 +153,7 @@ def test_fast_dev_run_takes_every_stage_and_writes_nothing(tiny, tmp_path, capsy
     plan = capsys.readouterr().err
     assert "12 recordings of 4 speakers, about 0.004" in plan
     assert "Held out: speaker" in plan
-    assert all(f"{kind}: steps 0 to 4 (1.8 epochs), 4 crops a step" in plan for kind in KINDS)
+    assert all(f"{kind}: steps 0 to 4 (1.8 epochs), 4 crops a step" in plan for kind in STAGES)
 
 
 @pytest.mark.parametrize(
@@ -190,17 +190,17 @@ def test_the_last_few_and_the_best_checkpoints_are_kept_and_can_be_gone_on_from(
     assert kept == ["best", "last", "step-00000003", "step-00000004"]
     earlier = first / "dddm" / "step-00000003.ckpt"
     dddmvc("export", earlier, "--output", tmp_path / "model")
-    assert_same(Model.load(tmp_path / "model").dddm, Saved.read(earlier).part)
+    assert_same(Model.load(tmp_path / "model").backbone, Saved.read(earlier).part)
 
     refused("would overwrite it", first, "--ckpt_path", earlier)
     dddmvc("train", *tiny, "--output", second, "--ckpt_path", earlier)
-    assert_same(Model.load(second).dddm, Model.load(first).dddm)
+    assert_same(Model.load(second).backbone, Model.load(first).backbone)
     before = contents(second)
     dddmvc("train", *tiny, "--output", second, "--ckpt_path", earlier)  # As a requeued job would.
     assert contents(second) == before
 
     (first / "dddm" / "last.ckpt").unlink()
-    (first / "model" / "dddm.safetensors").unlink()
+    (first / "model" / "backbone.safetensors").unlink()
     refused("last.ckpt is missing; copy step-00000004.ckpt", first, "--parts", trained)
 
 
@@ -217,7 +217,7 @@ def test_early_stopping_is_announced_and_lasts(tiny, tmp_path, capsys):
 
 def test_a_saved_config_trains_the_same_part_again(trained, tmp_path):
     dddmvc("train", "fit", "--config", trained / "dddm" / "config.yaml", "--output", tmp_path)
-    assert_same(Model.load(tmp_path).dddm, Model.load(trained).dddm)
+    assert_same(Model.load(tmp_path).backbone, Model.load(trained).backbone)
 
 
 @pytest.mark.parametrize(

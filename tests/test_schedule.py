@@ -1,7 +1,6 @@
 import pytest
 
-from tests.helpers import dddmvc
-from tests.test_training import logged
+from tests.helpers import dddmvc, logged
 
 
 def test_an_extended_run_warms_up_from_the_rate_it_ended_at(tiny, trained, tmp_path):

@@ -1,4 +1,3 @@
-import csv
 import errno
 import logging
 import os
@@ -11,21 +10,11 @@ import yaml
 
 from dddmvc import VoiceConverter
 from dddmvc.audio.decode import load
-from dddmvc.networks import HiFiGAN
 from dddmvc.training.checkpoints import read_checkpoint
 from dddmvc.training.optimiser import MuonAdamW
-from dddmvc.weights.parts import KINDS, Model, Part
-from tests.helpers import dddmvc
-
-
-def logged(stage, column):
-    """A column of the CSV logs of every launch."""
-    rows = [
-        row
-        for path in sorted(stage.glob("csv/*/metrics.csv"))
-        for row in csv.DictReader(path.read_text().splitlines())
-    ]
-    return [float(row[column]) for row in rows if row.get(column)]
+from dddmvc.vocoders import HiFiGAN
+from dddmvc.weights.parts import Model, Part
+from tests.helpers import STAGES, dddmvc, logged
 
 
 @pytest.fixture
@@ -55,18 +44,19 @@ def test_a_tiny_corpus_goes_through_train_export_and_convert(trained, corpus, tm
         Model.load(tmp_path / "model"),
     )
     assert {name.partition(".")[0] for name in state} == {"network", "averaged"}
-    assert not any("codebook" in name for name in state)
-    weight = exported.dddm.network.filter_prior.out.weight
+    trained_pitch = Part.load(trained / "model", "pitch").network.state_dict()
+    torch.testing.assert_close(exported.backbone.network.pitch.state_dict(), trained_pitch, rtol=0, atol=0)
+    weight = exported.backbone.network.filter_prior.out.weight
     assert torch.equal(weight, state["averaged.filter_prior.out.weight"])
     assert not torch.equal(weight, state["network.filter_prior.out.weight"])
-    assert len(exported.dddm.speakers) == 3
+    assert len(exported.backbone.speakers) == 3
     assert len(logged(trained / "dddm", "val/prior")) == 2
 
 
 def test_the_same_command_resumes_and_a_finished_run_stays_finished(tiny, run):
-    before = Model.load(run).dddm.network.state_dict()
+    before = Model.load(run).backbone.network.state_dict()
     dddmvc("train", *tiny, "--output", run)
-    torch.testing.assert_close(Model.load(run).dddm.network.state_dict(), before, rtol=0, atol=0)
+    torch.testing.assert_close(Model.load(run).backbone.network.state_dict(), before, rtol=0, atol=0)
     dddmvc("train", *tiny, "--output", run, "--stage", "dddm", "--trainer.max_steps", 6)
     assert len(logged(run / "dddm", "train/loss")) == 6
 
@@ -108,7 +98,8 @@ def test_a_typo_is_found_before_any_stage_runs(tiny, tmp_path):
 def test_fine_tuning_starts_from_the_saved_weights(tiny, trained, tmp_path):
     dddmvc("train", *tiny, "--output", tmp_path, "--init", trained, "--seed", 5, "--trainer.max_steps", 2)
     base, tuned = (
-        Model.load(folder).dddm.network.filter_prior.embed_content.weight for folder in (trained, tmp_path)
+        Model.load(folder).backbone.network.filter_prior.embed_content.weight
+        for folder in (trained, tmp_path)
     )
     assert 0 < (tuned - base).abs().max() < 1e-3
     with pytest.raises(SystemExit, match=r"not the network that the config describes.*source_prior"):
@@ -127,11 +118,11 @@ def test_fine_tuning_starts_from_the_saved_weights(tiny, trained, tmp_path):
 @pytest.mark.parametrize("bfloat16", [False, True])
 def test_fine_tuning_in_float32_keeps_the_models_precision(tiny, trained, tmp_path, bfloat16):
     base = Model.load(trained)
-    base.dddm.bfloat16 = bfloat16
+    base.backbone.bfloat16 = bfloat16
     base.save(tmp_path / "base")
     short = "--trainer.max_steps=1", "--trainer.precision=32-true"
     dddmvc("train", *tiny, "--output", tmp_path / "run", "--init", tmp_path / "base", *short)
-    assert Model.load(tmp_path / "run").dddm.bfloat16 == bfloat16
+    assert Model.load(tmp_path / "run").backbone.bfloat16 == bfloat16
 
 
 def test_one_speaker_is_enough_to_train(tiny, corpus, tmp_path):
@@ -215,7 +206,7 @@ def test_overfitting_trains_and_validates_on_the_same_batches(tiny, tmp_path):
 def test_validate_prints_what_training_logged(tiny, trained, capsys):
     dddmvc("train", "validate", *tiny[1:], "--output", trained)
     printed = re.findall(r"val/loss\W+?(-?\d[\d.e-]*)", capsys.readouterr().out)
-    expected = [logged(trained / kind, "val/loss")[-1] for kind in KINDS]
+    expected = [logged(trained / kind, "val/loss")[-1] for kind in STAGES]
     assert list(map(float, printed)) == pytest.approx(expected, rel=1e-4)
 
 
@@ -229,11 +220,11 @@ def test_validate_means_the_fine_tuned_run_and_not_what_it_began_from(tiny, trai
 
 def test_bfloat16_trains_every_stage_close_to_float32(tiny, trained, tmp_path):
     dddmvc("train", *tiny, "--output", tmp_path, "--trainer.precision=bf16-mixed")
-    for kind in KINDS:
+    for kind in STAGES:
         ours, theirs = (logged(run / kind, "train/loss") for run in (tmp_path, trained))
         assert logged(tmp_path / kind, "train/grad_norm") != logged(trained / kind, "train/grad_norm")
         assert ours == pytest.approx(theirs, rel=0.1)
-        part = Part.load(tmp_path / "model", kind)
+        part = Part.load(tmp_path / "model", kind.replace("dddm", "backbone"))
         assert part.bfloat16
         assert all(p.dtype == torch.float32 and p.isfinite().all() for p in part.network.parameters())
 

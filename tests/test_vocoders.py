@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from dddmvc import networks
 from dddmvc.features.mel import power_spectrum
-from dddmvc.networks.synthesis import filtered, pulse_train
 from dddmvc.training.vocoder import VocoderTraining
+from dddmvc.vocoders.synthesis import filtered, pulse_train
 from tests.test_model import shaken
 
 SMALL = {

@@ -13,9 +13,8 @@ import wandb
 from wandb.sdk.lib import wbauth
 
 from dddmvc.audio.decode import load
-from dddmvc.wandb_login import wandb_mode
-from tests.helpers import dddmvc
-from tests.test_training import logged
+from dddmvc.training.wandb_login import wandb_mode
+from tests.helpers import dddmvc, logged
 
 KEY = "0" * 40
 

@@ -23,7 +23,7 @@ from playwright.sync_api import expect, sync_playwright
 from dddmvc import Voice, VoiceConverter, save
 from dddmvc.audio.decode import load
 from dddmvc.web.server import CONTENT_TYPE, Server
-from dddmvc.web.work import Job
+from dddmvc.web.work import Task
 from tests.helpers import ROOT, dddmvc, hum
 
 expect.set_options(timeout=120_000)
@@ -92,7 +92,7 @@ def page(chromium, server, clips):
 @pytest.fixture
 def gate(monkeypatch):
     """Holds each job after its first chunk until it is set. It lists the `jobs` and their `stages`."""
-    gate, step = threading.Event(), Job.step
+    gate, step = threading.Event(), Task.step
     gate.jobs, gate.stages = [], []
 
     def held(job, stage, done=None):
@@ -102,7 +102,7 @@ def gate(monkeypatch):
         if done:
             gate.wait()
 
-    monkeypatch.setattr(Job, "step", held)
+    monkeypatch.setattr(Task, "step", held)
     yield gate
     gate.set()
 

@@ -31,9 +31,9 @@ def test_a_model_comes_back_as_it_was_saved(model, tmp_path):
     first = Model.load(model)
     first.save(tmp_path / "copy")
     second = Model.load(tmp_path / "copy")
-    assert second.dddm.header() == first.dddm.header()
+    assert second.backbone.header() == first.backbone.header()
     torch.testing.assert_close(
-        second.dddm.network.state_dict(), first.dddm.network.state_dict(), rtol=0, atol=0
+        second.backbone.network.state_dict(), first.backbone.network.state_dict(), rtol=0, atol=0
     )
     with pytest.raises(InputError, match="already holds a model"):
         first.save(model)
@@ -43,9 +43,9 @@ def test_a_model_comes_back_as_it_was_saved(model, tmp_path):
     "damage", [lambda b: b[: len(b) // 2], lambda b: b[:-9] + b"123456789", lambda b: b""]
 )
 def test_a_damaged_file_is_named(model, damage):
-    path = model / "dddm.safetensors"
+    path = model / "backbone.safetensors"
     path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(InputError, match=r"dddm\.safetensors: damaged"):
+    with pytest.raises(InputError, match=r"backbone\.safetensors: damaged"):
         VoiceConverter.from_pretrained(model)
 
 
@@ -72,12 +72,26 @@ def test_parts_that_do_not_fit_are_refused_by_name(model, change, message):
         Model.load(model)
 
 
-def test_a_dddm_refuses_another_codebook(model):
+def test_a_backbone_holds_the_part_that_was_trained_before_it(model):
     pitch = Part.load(model, "pitch")
+    vectors = pitch.network.codebook.vectors.clone()
     pitch.network.codebook.vectors += 1
     pitch.save(model)
-    with pytest.raises(InputError, match="pitch codebook"):
-        Model.load(model)
+    assert torch.equal(Model.load(model).backbone.network.pitch.codebook.vectors, vectors)
+    (model / "pitch.safetensors").unlink()
+    assert torch.equal(Part.load(model, "pitch").network.codebook.vectors, vectors)
+
+
+def test_export_halves_a_model_and_spares_what_would_overflow(model, tmp_path):
+    part = Part.load(model, "backbone")
+    part.network.pitch.codebook.sums.fill_(1e6)
+    part.save(model)
+    dddmvc("export", model, "--float16", "--output", tmp_path / "half")
+    assert sorted(path.stem for path in (tmp_path / "half").iterdir()) == ["backbone", "vocoder"]
+    halved = Model.load(tmp_path / "half").backbone
+    torch.testing.assert_close(halved.network.state_dict(), part.network.state_dict(), rtol=1e-3, atol=1e-7)
+    sizes = [(folder / "vocoder.safetensors").stat().st_size for folder in (tmp_path / "half", model)]
+    assert sizes[0] < 0.55 * sizes[1]
 
 
 def test_a_file_whose_name_is_not_utf8_is_read_back(tmp_path):
@@ -90,7 +104,7 @@ def test_a_file_whose_name_is_not_utf8_is_read_back(tmp_path):
 def test_loading_expands_the_home_folder_and_draws_no_random_numbers(model, monkeypatch):
     monkeypatch.setenv("HOME", str(model.parent))
     before = torch.get_rng_state()
-    assert Model.load("~/model").dddm.header() == Model.load(model).dddm.header()
+    assert Model.load("~/model").backbone.header() == Model.load(model).backbone.header()
     assert torch.equal(torch.get_rng_state(), before)
 
 
@@ -109,7 +123,7 @@ def test_an_export_that_fails_half_way_can_be_retried(trained, tmp_path, monkeyp
             dddmvc(*export)
     assert not list(tmp_path.iterdir())
     dddmvc(*export)
-    assert Model.load(tmp_path).dddm.header() == Model.load(trained).dddm.header()
+    assert Model.load(tmp_path).backbone.header() == Model.load(trained).backbone.header()
 
 
 def test_a_subclass_is_never_saved_under_its_parents_name(tmp_path):
@@ -119,10 +133,10 @@ def test_a_subclass_is_never_saved_under_its_parents_name(tmp_path):
             self.scale = scale
 
     with pytest.raises(InputError, match="Scaled cannot be saved: decorate it with @storable"):
-        Part("dddm", Scaled(2.0, width=8), Features()).save(tmp_path)
+        Part("backbone", Scaled(2.0, width=8), Features()).save(tmp_path)
     with pytest.raises(InputError, match="has a network of that name"):
         storable(type("SpeakerEncoder", (SpeakerEncoder,), {}))
 
-    Part("dddm", storable(Scaled)(2.0, width=8), Features()).save(tmp_path)
-    loaded = Part.load(tmp_path, "dddm").network
+    Part("backbone", storable(Scaled)(2.0, width=8), Features()).save(tmp_path)
+    loaded = Part.load(tmp_path, "backbone").network
     assert (type(loaded), loaded.scale) == (Scaled, 2.0)

@@ -1,8 +1,8 @@
 import pytest
 
 from dddmvc import InputError
+from dddmvc.common.yaml_files import parse_value, read_mapping
 from dddmvc.training.preset import read_config
-from dddmvc.yaml_files import parse_value, read_mapping
 from tests.helpers import ROOT
 
 

@@ -16,8 +16,8 @@ from torch import Tensor
 from dddmvc.audio.frames import SAMPLE_RATE
 from dddmvc.audio.media import opened
 from dddmvc.audio.resample import Samples, frames_of, joined, resampled
-from dddmvc.errors import InputError, describe
-from dddmvc.files import PathLike, local
+from dddmvc.common.errors import InputError, describe
+from dddmvc.common.files import PathLike, local
 
 log = logging.getLogger(__name__)
 Audio = PathLike | tuple[NDArray[np.generic] | Tensor, int]

@@ -13,8 +13,8 @@ from torch import Tensor
 from dddmvc.audio.frames import HIGHEST_RATE, LOWEST_RATE, SAMPLE_RATE
 from dddmvc.audio.level import PEAK, limited
 from dddmvc.audio.resample import interruptible, resample
-from dddmvc.errors import InputError
-from dddmvc.files import PathLike, atomic
+from dddmvc.common.errors import InputError
+from dddmvc.common.files import PathLike, atomic
 
 CODECS = {
     "wav": "pcm_s16le",

@@ -11,7 +11,7 @@ import numpy as np
 from av.container import InputContainer
 
 from dddmvc.audio.resample import frames_of
-from dddmvc.errors import InputError
+from dddmvc.common.errors import InputError
 
 _TAGS = (b"ID3", b"TAG", b"APETAGEX")
 _TOLERANCES = {"aiff": 0.01, "flac": 0.01, "matroska": 0.25, "mov": 0.25, "mp3": 0.25}

@@ -5,9 +5,11 @@ import importlib
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from dddmvc.errors import InputError, describe
+from dddmvc.cli.options import add_plugins
+from dddmvc.common.errors import InputError, describe
+from dddmvc.common.plugins import load_plugins
 
 COMMANDS = {
     "convert": "say a recording in another voice",
@@ -15,8 +17,8 @@ COMMANDS = {
     "serve": "open a web page for converting",
     "train": "train a model on a folder of speech",
     "prepare": "extract a corpus's features ahead of training",
-    "export": "make a model from a training checkpoint",
-    "import": "make a model from the official DDDM-VC checkpoints",
+    "export": "make a model from a training checkpoint, or rewrite one",
+    "import": "make a model from the official checkpoints",
     "evaluate": "score a converter, or any system's outputs",
     "ablate": "train and score a grid of settings",
     "listen": "run a blind listening test on an evaluation's audio",
@@ -39,7 +41,11 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     module = importlib.import_module(f"{__name__}.{options.command.replace('import', 'import_')}")
     own = argparse.ArgumentParser(f"dddmvc {options.command}", description=module.__doc__, allow_abbrev=False)
-    run(lambda: module.main(own, options.arguments))
+    early = argparse.ArgumentParser(own.prog, add_help=False, allow_abbrev=False)
+    add_plugins(early)
+    add_plugins(own)
+    plugins = early.parse_known_args(options.arguments)[0].plugin
+    run(lambda: module.main(own, options.arguments), plugins)
 
 
 def bound_kernel_caches() -> None:
@@ -48,7 +54,7 @@ def bound_kernel_caches() -> None:
         os.environ.setdefault(name, "128")
 
 
-def run(command: Callable[[], None]) -> None:
+def run(command: Callable[[], None], plugins: Sequence[str] = ()) -> None:
     """Run a command with its notes on stderr, and a user's mistake as one line and exit status 1."""
     handler, loggers = (
         logging.StreamHandler(),
@@ -58,6 +64,7 @@ def run(command: Callable[[], None]) -> None:
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
     try:
+        load_plugins(plugins)
         command()
     except (InputError, OSError) as error:
         sys.exit(f"error: {describe(error)}")

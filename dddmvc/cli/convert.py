@@ -5,20 +5,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from dddmvc.cli import bound_kernel_caches
-from dddmvc.cli.options import add_controls, add_model, add_output_format, path
+from dddmvc.cli.options import add_controls, add_model, add_output_format, add_sampling, path
+from dddmvc.diffusion.sampling import OPTIONS
 
-_PASSED_ON = (
-    "steps",
-    "sampler",
-    "temperature",
-    "guidance",
-    "pause_db",
-    "seed",
-    "pitch_shift",
-    "keep_pitch",
-    "speed",
-    "blend_weight",
-)
+_PASSED_ON = (*OPTIONS, "seed", "pitch_shift", "keep_pitch", "speed", "blend_weight")
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -32,13 +22,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     )
     add_model(parser)
     parser.add_argument("--adapt", action="store_true", help="fit to the reference first, for a closer voice")
-    parser.add_argument("--steps", type=int, help="diffusion steps (default: the model's)")
-    parser.add_argument("--sampler", choices=["ml", "em", "pf"], help="default: the model's")
-    parser.add_argument(
-        "--temperature", type=float, help="scales the diffusion's noise (default: the model's)"
-    )
-    parser.add_argument("--guidance", type=float, help="away from an average voice (default: the model's)")
-    parser.add_argument("--pause-db", type=float, help="turns down noise in pauses (default: the model's)")
+    add_sampling(parser)
     parser.add_argument(
         "--seed", type=int, default=0, help="the same seed gives the same output (default: 0)"
     )
@@ -52,15 +36,15 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         parser.error("give either --source, --reference and --output, or --pairs")
     bound_kernel_caches()
 
-    from dddmvc.batch import Batch, Job
-    from dddmvc.converter import VoiceConverter
-    from dddmvc.source import Wave
-    from dddmvc.voice import Voice
+    from dddmvc.conversion.converter import VoiceConverter
+    from dddmvc.conversion.jobs import Job, Worklist
+    from dddmvc.conversion.source import Wave
+    from dddmvc.conversion.voice import Voice
 
     if options.pairs:
-        batch = Batch.of_pairs(options.pairs)
+        batch = Worklist.of_pairs(options.pairs)
     else:
-        batch = Batch.of_source(options.source, options.reference, options.output, options.format)
+        batch = Worklist.of_source(options.source, options.reference, options.output, options.format)
     batch.check(options.rate, options.blend or [])
     converter = VoiceConverter.from_pretrained(options.model, options.device, options.precision)
     rate = options.rate or converter.output_rate

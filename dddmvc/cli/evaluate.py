@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from dddmvc.cli.options import path, setting
 from dddmvc.cli.scoring import add_scorers, chosen_scorers, once_each
-from dddmvc.errors import SettingError
+from dddmvc.common.errors import SettingError
 
 if TYPE_CHECKING:
     from dddmvc.evaluation.systems import System
@@ -23,7 +23,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--output", type=path, required=True, help="a folder for the results")
     systems = parser.add_argument_group("systems, each repeatable")
     for flag, what, meaning in (
-        ("--model", "MODEL", "a DDDM-VC model to convert with, and its own settings"),
+        ("--model", "MODEL", "a model to convert with, and its own settings"),
         ("--system", "CLASS", "a converter's class path, and its own settings"),
     ):
         words = (f"[NAME=]{what}", "SETTING=VALUE")

@@ -2,10 +2,11 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from dddmvc.files import local
-from dddmvc.yaml_files import parse_value
+from dddmvc.common.files import local
+from dddmvc.common.yaml_files import parse_value
+from dddmvc.diffusion.sampling import OPTIONS
 
 
 def path(text: str) -> Path:
@@ -17,6 +18,25 @@ def add_model(parser: ArgumentParser) -> None:
         "--model", default="compact", help="compact (the default), or a model's or a run's folder"
     )
     add_hardware(parser, "auto: bfloat16 if the hardware has it and the model was trained in it")
+
+
+def add_plugins(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="FILE_OR_MODULE",
+        help="your own code to import; repeatable",
+    )
+
+
+def add_sampling(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("sampling, by default as the model says")
+    for name, option in OPTIONS.items():
+        values: dict[str, Any] = (
+            {"choices": choices} if (choices := get_args(option.type)) else {"type": option.type}
+        )
+        group.add_argument(f"--{name.replace('_', '-')}", help=option.metadata["help"], **values)
 
 
 def add_hardware(parser: ArgumentParser, auto: str) -> None:

@@ -3,7 +3,7 @@
 import logging
 from argparse import ArgumentParser
 
-from dddmvc.training.options import add_preset
+from dddmvc.cli.presets import add_preset, planned
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -12,14 +12,13 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     options, overrides = parser.parse_known_args(arguments)
 
     from dddmvc.audio.frames import FRAME_RATE
-    from dddmvc.devices import choose_device
+    from dddmvc.common.devices import choose_device
     from dddmvc.features.content import ContentEncoder
-    from dddmvc.training.preset import plan
 
     # The last stage needs the most, so that the others find their features already there.
-    for stage in reversed(plan(options, overrides).stages):
+    for stage in reversed(planned(options, overrides).stages):
         data = stage.build("data")
-        if stage.kind == "dddm" and not data.cropping.content_streams():
+        if stage.content_widths and not data.cropping.content_streams():
             ContentEncoder(data.features)  # The node that trains may have no internet.
         utterances = data.prepare(data.recordings(), choose_device(options.device))
     logging.getLogger(__name__).info(

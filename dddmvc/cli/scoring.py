@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dddmvc.cli.options import path
-from dddmvc.errors import SettingError
+from dddmvc.common.errors import SettingError
 
 if TYPE_CHECKING:
     from dddmvc.evaluation.scorers import Scorers

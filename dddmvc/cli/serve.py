@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 
 from dddmvc.cli import bound_kernel_caches
 from dddmvc.cli.options import add_model
-from dddmvc.errors import require_range
+from dddmvc.common.errors import require_range
 
 _STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -22,12 +22,13 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     require_range("upload limit in MB", options.max_upload, 1, 100_000)
     bound_kernel_caches()
 
-    from dddmvc.converter import VoiceConverter
+    from dddmvc.conversion.converter import VoiceConverter
     from dddmvc.web.server import Server
 
     with Server(options.host, options.port, options.max_upload * 10**6) as server:
         converter = VoiceConverter.from_pretrained(options.model, options.device, options.precision)
-        _ = converter.encoder  # Any download happens here, where its progress shows.
+        if converter.backbone.needs_content:
+            _ = converter.encoder  # Any download happens here, where its progress shows.
         for stop in _STOPS:
             if signal.getsignal(stop) != signal.SIG_IGN:  # As it is under nohup.
                 signal.signal(stop, _exit)

@@ -1,8 +1,8 @@
-"""Train the pitch VQ-VAE, the vocoder and the DDDM in turn. Run it again to resume."""
+"""Train a preset's stages in turn. Run it again to resume."""
 
 from argparse import ArgumentParser
 
-from dddmvc.training.options import add_preset
+from dddmvc.cli.presets import add_preset, planned
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -11,6 +11,5 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     options, overrides = parser.parse_known_args(arguments)
 
     from dddmvc.training.pipeline import fit, validate
-    from dddmvc.training.preset import plan
 
-    (fit if options.action == "fit" else validate)(plan(options, overrides))
+    (fit if options.action == "fit" else validate)(planned(options, overrides))

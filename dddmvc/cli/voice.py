@@ -13,9 +13,9 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add_model(parser)
     options = parser.parse_args(arguments)
 
-    from dddmvc.batch import guard_audio
-    from dddmvc.converter import VoiceConverter
-    from dddmvc.voice import check_name
+    from dddmvc.conversion.converter import VoiceConverter
+    from dddmvc.conversion.jobs import guard_audio
+    from dddmvc.conversion.voice import check_name
 
     check_name(options.output)
     guard_audio(options.reference).claim(options.output)

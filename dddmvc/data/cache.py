@@ -16,10 +16,10 @@ from torch import Tensor
 
 from dddmvc.audio.frames import SAMPLE_RATE
 from dddmvc.audio.level import WORKING_LEVEL
-from dddmvc.devices import choose_device, native_bfloat16
+from dddmvc.common.devices import choose_device, native_bfloat16
+from dddmvc.common.files import atomic
 from dddmvc.features.hub import model_file
 from dddmvc.features.settings import Features
-from dddmvc.files import atomic
 
 VERSION = 2
 WAVE, PITCH, CONTENT = "wave", "pitch", "content"

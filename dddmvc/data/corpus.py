@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 
 from dddmvc.audio.decode import audio_files
+from dddmvc.common.errors import InputError
 from dddmvc.data import manifests
-from dddmvc.errors import InputError
 
 _ARCTIC = re.compile(r"cmu_us_(\w+)_arctic")
 _LIBRI = re.compile(r"(\d+)[-_](\d+)[-_]\d{4,}(?:_\d+)?")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -13,13 +13,14 @@ from torch.nn import functional as F
 from torch.utils.data import Dataset
 
 from dddmvc.audio.frames import FRAMES_PER_CODE, HOP, PITCH_PER_FRAME, SAMPLE_RATE
+from dddmvc.common.errors import InputError
 from dddmvc.data.cache import CONTENT, PITCH, WAVE, FeatureCache, variant, wave_at
-from dddmvc.errors import InputError
 from dddmvc.features.mel import N_FFT, log_mel, noise_floor, power_spectrum, power_to_mel
 from dddmvc.features.pitch import z_score
 
-Batch = dict[str, Tensor]
-"""`number`, `mask`, `wave`, `mel`, `contour` and `pitch` (z-scored); `content` if it is cached;
+Tensors = dict[str, Tensor]
+"""`number`, `speaker`, `mask`, `wave`, `mel`, `contour` and `pitch` (z-scored); `content` if it is cached;
+`phones` if there are alignments;
 and `target`, the wave at `sample_rate`. References add their `mask`, `wave`, `contour`, `pitch` and cached
 `content` under names that start `reference_`, and the noise `floor` of both."""
 _FLOOR_FRAMES = 750
@@ -33,22 +34,22 @@ class Cropping:
         frames: Length of a crop, a multiple of 4. Shorter utterances are padded.
         reference_frames: Greatest length of a reference pieced together from other audio of the same
             speaker. With 0 the crop is its own reference, as in the paper.
-        content: Whether examples carry cached content. Without it a DDDM is trained on content
+        content: Whether examples carry cached content. Without it a backbone is trained on content
             that is perturbed and encoded on the fly.
         variants: Perturbed variants of the content to cache and draw from. 0 leaves it clean.
-        disguise: The share of examples whose mels and pitch are moved to a made-up voice.
+        warp: The share of examples whose mels and pitch are moved to a made-up voice.
         balance_speakers: Draw speakers by their duration to the power of `balance_exponent`.
             Otherwise every utterance comes once an epoch.
         pitch_statistics: What F0 is z-scored over for the VQ-VAE.
         balance_exponent: 0 draws all speakers equally often.
-        sample_rate: Of the wave that a vocoder is to make.
+        sample_rate: Of the wave that a vocoder is to make. It is taken from the vocoder.
     """
 
     frames: int = 112
     reference_frames: int = 0
     content: bool = False
     variants: int = 0
-    disguise: float = 0.0
+    warp: float = 0.0
     balance_speakers: bool = False
     pitch_statistics: Literal["speaker", "utterance"] = "speaker"
     balance_exponent: float = 0.5
@@ -76,6 +77,7 @@ class Utterance:
     speaker: str
     frames: int
     pitch_moments: tuple[float, ...]
+    phones: NDArray[np.int16] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class _Span:
     frames: int
 
 
-class Crops(Dataset[Batch]):
+class Crops(Dataset[Tensors]):
     """An endless, numbered stream of crops from `utterances`."""
 
     def __init__(
@@ -102,10 +104,11 @@ class Crops(Dataset[Batch]):
             speaker: np.sum([u.pitch_moments for u in own], 0).tolist()
             for speaker, own in self.by_speaker.items()
         }
+        self._speaker_numbers = {speaker: number for number, speaker in enumerate(self.by_speaker)}
         self._floors: dict[str, Tensor] = {}
         self._epoch, self._order = 0, self._epoch_order(0)
 
-    def __getitem__(self, number: int) -> Batch:
+    def __getitem__(self, number: int) -> Tensors:
         epoch, place = divmod(number, len(self.utterances))
         if epoch != self._epoch:
             self._epoch, self._order = epoch, self._epoch_order(epoch)
@@ -124,6 +127,9 @@ class Crops(Dataset[Batch]):
             self.content_streams[rng.integers(len(self.content_streams))] if self.content_streams else None
         )
         example = self._cut(crop, stream) | {"mel": power_to_mel(self._power(crop))}
+        if utterance.phones is not None:
+            first = round(crop.start / PITCH_PER_FRAME)
+            example["phones"] = torch.from_numpy(utterance.phones[first : first + frames]).long()
         example = _padded(example | {"target": self._read(crop, wave_at(how.sample_rate))}, how.frames)
         if how.reference_frames:
             spans = self._reference(crop, rng)
@@ -132,9 +138,12 @@ class Crops(Dataset[Batch]):
             reference = _padded(joined, how.reference_frames) | {"floor": self._floor(spans[0].utterance)}
             example |= {f"reference_{name}": value for name, value in reference.items()}
             example["floor"] = self._floor(utterance)
-        return example | {"number": torch.tensor(number)}
+        return example | {
+            "number": torch.tensor(number),
+            "speaker": torch.tensor(self._speaker_numbers[utterance.speaker]),
+        }
 
-    def _cut(self, span: _Span, content_stream: str | None) -> Batch:
+    def _cut(self, span: _Span, content_stream: str | None) -> Tensors:
         cut = {"wave": self._read(span, WAVE), **self._pitch(span)}
         return cut | {"content": self._read(span, content_stream)} if content_stream else cut
 
@@ -146,7 +155,7 @@ class Crops(Dataset[Batch]):
             )
         return self._floors[utterance.key]
 
-    def _pitch(self, span: _Span) -> Batch:
+    def _pitch(self, span: _Span) -> Tensors:
         contour, utterance = self._read(span, PITCH).view(span.frames, PITCH_PER_FRAME, 2), span.utterance
         by_speaker = self.cropping.pitch_statistics == "speaker"
         pooled = self.speaker_moments[utterance.speaker] if by_speaker else utterance.pitch_moments
@@ -204,7 +213,7 @@ class Crops(Dataset[Batch]):
         return power_spectrum(self._read(wider, WAVE).flatten())[before : before + span.frames]
 
 
-def _padded(example: Batch, frames: int) -> Batch:
+def _padded(example: Tensors, frames: int) -> Tensors:
     """Zero-pad every (T, ...) tensor to `frames`, join the waves' frames, and add the mask."""
     length = len(example["wave"])
     padded = {k: F.pad(v, (0, 0) * (v.ndim - 1) + (0, frames - length)) for k, v in example.items()}

@@ -17,8 +17,8 @@ from tqdm import tqdm
 from dddmvc.audio.decode import load
 from dddmvc.audio.frames import FRAME_RATE, HOP, SAMPLE_RATE
 from dddmvc.audio.level import standardise
+from dddmvc.common.errors import InputError
 from dddmvc.data.cache import CONTENT, PITCH, WAVE, FeatureCache
-from dddmvc.errors import InputError
 from dddmvc.features.content import ContentEncoder
 from dddmvc.features.perturbation import DRAWS, Perturbation, perturb
 from dddmvc.features.pitch import contour_of

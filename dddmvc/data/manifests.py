@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from dddmvc.errors import InputError
-from dddmvc.pairs import Row, read_pairs
+from dddmvc.common.errors import InputError
+from dddmvc.conversion.pairs import Line, read_pairs
 
 COLUMNS = ("path", "speaker")
 JSON_LINES = (".jsonl", ".ndjson", ".json")
@@ -46,7 +46,7 @@ def _clips(table: Path) -> Iterator[tuple[str, str]]:
                 yield Path(row["path"]).stem, row["client_id"][:16]
 
 
-def _json_rows(file: Path) -> Iterator[Row]:
+def _json_rows(file: Path) -> Iterator[Line]:
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file}: larger than the limit of {MAX_BYTES // 10**6} MB for a manifest")
     for number, line in enumerate(file.read_bytes().splitlines(), 1):
@@ -58,4 +58,4 @@ def _json_rows(file: Path) -> Iterator[Row]:
                 raise InputError(
                     f"{file}, line {number}: expected a JSON object in UTF-8, with a path and a speaker"
                 ) from None
-            yield Row(file, number, cells)
+            yield Line(file, number, cells)

@@ -16,15 +16,16 @@ from lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader
 
 from dddmvc.audio.frames import FRAME_RATE
+from dddmvc.common.errors import InputError, require_range
+from dddmvc.common.files import local
 from dddmvc.data.cache import PITCH, FeatureCache, identity
 from dddmvc.data.corpus import Recording, gather, held_out
-from dddmvc.data.crops import Batch, Cropping, Crops, Utterance
+from dddmvc.data.crops import Cropping, Crops, Tensors, Utterance
 from dddmvc.data.extraction import extract, worker_options
-from dddmvc.errors import InputError, require_range
+from dddmvc.features.alignments import frame_phones
 from dddmvc.features.content import ContentEncoder
 from dddmvc.features.pitch import moments
 from dddmvc.features.settings import Features
-from dddmvc.files import local
 
 _SAMPLE = 8
 log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class SpeechData(LightningDataModule):
     recordings_per_speaker: Use only each speaker's first ones. By default all.
     seed: Of the data order.
     test_sets: Also train on the dev and test sets of LibriSpeech, LibriTTS and Common Voice.
+    alignments: A folder of TextGrid files named after the recordings, for a stage that reads phones.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class SpeechData(LightningDataModule):
         recordings_per_speaker: int | None = None,
         seed: int = 0,
         test_sets: bool = False,
+        alignments: Path | None = None,
     ) -> None:
         super().__init__()
         require_range("data.batch_size", batch_size, 1, 10**6)
@@ -67,6 +70,7 @@ class SpeechData(LightningDataModule):
         self.batch_size, self.workers, self.seed = batch_size, workers, seed
         self.validation_speakers, self.validation_batches = validation_speakers, validation_batches
         self.recordings_per_speaker, self.test_sets = recordings_per_speaker, test_sets
+        self.alignments = alignments and local(alignments)
         self.overfit_batches = 0
         """If not 0, so many batches are trained on over and over, and also validated on."""
         self.left_out = 0
@@ -111,7 +115,7 @@ class SpeechData(LightningDataModule):
         for few in (recordings[first::stride] for first in range(stride)):
             if keys := extract(self.cache, [recording.path for recording in few], streams, device):
                 sample._recordings = [recording for recording in few if recording.path in keys]
-                sample.validation_speakers = 0
+                sample.validation_speakers, sample.alignments = 0, self.alignments
                 return sample
         raise InputError(f"{self}: none of its {len(recordings)} audio files is usable")
 
@@ -140,12 +144,18 @@ class SpeechData(LightningDataModule):
         keys = extract(self.cache, paths, self.cropping.streams(), device, self.workers, rank, ranks)
         if not keys:
             raise InputError(f"{self}: none of its {len(paths)} audio files is usable")
-        utterances = []
-        for recording in recordings:
-            if key := keys.get(recording.path):
-                contour = torch.from_numpy(np.array(self.cache.read(key, PITCH)))
-                utterances.append(Utterance(key, recording.speaker, len(contour), moments(contour)))
-        return utterances
+        usable, utterances = [recording for recording in recordings if recording.path in keys], []
+        for recording in usable:
+            contour = torch.from_numpy(np.array(self.cache.read(keys[recording.path], PITCH)))
+            utterances.append(
+                Utterance(keys[recording.path], recording.speaker, len(contour), moments(contour))
+            )
+        if self.alignments is None:
+            return utterances
+        phones = frame_phones(
+            self.alignments, [(r.path, u.frames) for r, u in zip(usable, utterances, strict=True)]
+        )
+        return [replace(utterance, phones=own) for utterance, own in zip(utterances, phones, strict=True)]
 
     def index(self, device: torch.device, rank: int, ranks: int) -> list[Utterance]:
         """Prepare the whole corpus, and note which it is."""
@@ -171,14 +181,14 @@ class SpeechData(LightningDataModule):
         training = [utterance for utterance in utterances if utterance.speaker not in unseen]
         validation = [utterance for utterance in utterances if utterance.speaker in unseen]
         self.training = self.crops(training, self.cropping)
-        self.validation = self.crops(validation, replace(self.cropping, disguise=0)) if unseen else None
+        self.validation = self.crops(validation, replace(self.cropping, warp=0)) if unseen else None
         if self.overfit_batches:
             self.validation = self.training
 
     def crops(self, utterances: list[Utterance], cropping: Cropping) -> Crops:
         return Crops(self.cache, utterances, cropping, self.seed)
 
-    def train_dataloader(self) -> DataLoader[Batch]:
+    def train_dataloader(self) -> DataLoader[Tensors]:
         batches = _Remaining(self._attached(), self.batch_size, self.overfit_batches)
         return DataLoader(
             self.training,
@@ -188,12 +198,17 @@ class SpeechData(LightningDataModule):
             **worker_options(self.workers),
         )
 
-    def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
+    def val_dataloader(self) -> DataLoader[Tensors] | list[DataLoader[Tensors]]:
         """The same few batches on every rank. A corpus of one speaker has none."""
         if self.validation is None:
             return []
         batches = min(self.validation_batches, self.overfit_batches or self.validation_batches)
         return DataLoader(self.validation, self.batch_size, sampler=range(self.batch_size * batches))
+
+    def transfer_batch_to_device(self, batch: Tensors, device: torch.device, dataloader_idx: int) -> Tensors:
+        """The examples' numbers seed the step, so they stay on the CPU, where reading them costs no wait."""
+        moved: Tensors = super().transfer_batch_to_device(batch, device, dataloader_idx)
+        return moved | {"number": batch["number"]}
 
     def state_dict(self) -> dict[str, Any]:
         return {"corpus": self.corpus_id, "speaker_pitch_moments": self.training.speaker_moments}

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Literal
 
 import torch
 from torch import Tensor
 
+from dddmvc.common.errors import SettingError
+from dddmvc.diffusion.sampling import SamplerName
 from dddmvc.diffusion.sde import Score, beta, gamma, sigma
-from dddmvc.errors import SettingError
 
 Step = tuple[Tensor, Tensor, Tensor]
-"""a, k and s."""
-SamplerName = Literal["ml", "em", "pf"]
+"""a, k and s, for a step from time t to an earlier one. All are scalars."""
 
 
 def maximum_likelihood(t: Tensor, to: Tensor) -> Step:

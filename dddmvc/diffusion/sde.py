@@ -1,4 +1,4 @@
-"""DDDM's decoupled SDE.
+"""The mean-reverting SDE, in one branch or several.
 
 Each branch b drifts from the mel X₀ towards its own prior, under one shared Brownian motion:
 
@@ -15,7 +15,7 @@ from torch import Tensor
 BETA_START, BETA_END = 0.05, 20.0
 
 Score = Callable[[Tensor, Tensor], Tensor]
-"""(states, times (B,)) -> score."""
+"""(branches, B, T, M) states and (B,) times -> the (B, T, M) score."""
 
 
 def beta(t: Tensor) -> Tensor:
@@ -33,14 +33,20 @@ def sigma(t: Tensor) -> Tensor:
 
 
 def diffuse(mel: Tensor, priors: Tensor, t: Tensor, noise: Tensor) -> Tensor:
-    """The states at times t, (B,), with the same noise in every branch."""
+    """The states at (B,) times, shaped as the priors, from a (B, T, M) mel and the same noise in each."""
     t = t[:, None, None]
     return gamma(t) * mel + (1 - gamma(t)) * priors + sigma(t) * noise
 
 
-def noise_error(score: Score, mel: Tensor, priors: Tensor, t: Tensor, noise: Tensor) -> Tensor:
-    """σ·S + ε for each cell. The score-matching loss is its mean square."""
-    return sigma(t)[:, None, None] * score(diffuse(mel, priors, t, noise), t) + noise
+def score_matching_loss(
+    score: Score, mel: Tensor, priors: Tensor, t: Tensor, noise: Tensor, velocity: bool = False
+) -> Tensor:
+    """(B, T): the mean square of σ·S + ε in each frame, or that of a `preconditioned` score's `velocity`.
+
+    The mel and the noise are (B, T, M), the priors (branches, B, T, M) and the times (B,).
+    """
+    error = sigma(t)[:, None, None] * score(diffuse(mel, priors, t, noise), t) + noise
+    return (error / gamma(t)[:, None, None] if velocity else error).square().mean(-1)
 
 
 def preconditioned(velocity: Score, priors: Tensor) -> Score:

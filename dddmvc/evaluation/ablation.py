@@ -1,11 +1,9 @@
 """Training, scoring and logging every run of an experiment, skipping those already done."""
 
-import json
 import logging
 import multiprocessing
 import os
 import re
-from argparse import ArgumentParser
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -13,10 +11,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from multiprocessing.queues import Queue
 from pathlib import Path
+from typing import Any
 
+from dddmvc.common import plugins
+from dddmvc.common.devices import choose_device, native_bfloat16
+from dddmvc.common.errors import InputError
+from dddmvc.common.files import Guard, local
 from dddmvc.data.cache import digest, identity
-from dddmvc.devices import choose_device, native_bfloat16
-from dddmvc.errors import InputError
 from dddmvc.evaluation.grid import Variant
 from dddmvc.evaluation.judges import contents
 from dddmvc.evaluation.metrics import METRICS
@@ -25,16 +26,15 @@ from dddmvc.evaluation.results import Evaluation, Result
 from dddmvc.evaluation.scorers import Scorers
 from dddmvc.evaluation.scoring import reference_results, run_system
 from dddmvc.evaluation.trials import Trial, fingerprint
-from dddmvc.files import Guard, local
-from dddmvc.training.options import add_preset
+from dddmvc.training.options import Launch
 from dddmvc.training.pipeline import fit
-from dddmvc.training.preset import Run, plan
+from dddmvc.training.preset import SOURCES, Run, plan
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Job:
+class Cell:
     """A variant with the folders of its results and of its training, each named after all it depends on."""
 
     variant: Variant
@@ -86,7 +86,7 @@ class Experiment:
             free = context.Queue()
             for gpu in gpus:
                 free.put(gpu)
-            with ProcessPoolExecutor(len(gpus), context, _claim_gpu, (free,)) as pool:
+            with ProcessPoolExecutor(len(gpus), context, _start_worker, (free, plugins.LOADED)) as pool:
                 list(pool.map(replace(self, scorers=replace(self.scorers))._finish, pending.values()))
         else:
             for sharing in pending.values():
@@ -105,7 +105,7 @@ class Experiment:
         method = {"experiment": file, "data": str(protocol.pairs or protocol.corpus)} | self.scorers.method()
         return write_report(Evaluation(results | references, method), self.folder)
 
-    def jobs(self, variants: Sequence[Variant]) -> list[Job]:
+    def jobs(self, variants: Sequence[Variant]) -> list[Cell]:
         """Check every variant, and name its folders after the contents of what goes into them."""
         protocols = [variant.protocol() for variant in variants]
         systems = [variant.system("") for variant in variants]
@@ -129,24 +129,21 @@ class Experiment:
                 self.folder / "results" / f"{name}-{digest([own, trained, data[protocol], scoring])[:10]}"
             )
             training = self.folder / "models" / trained if trained else None
-            jobs.append(Job(variant, trials[protocol], results, training))
+            jobs.append(Cell(variant, trials[protocol], results, training))
         return jobs
 
     def training(self, variant: Variant, output: Path) -> Run:
-        settings = {"trainer.devices": 1, "data.cache": str(self.scorers.cache)} | variant.section("train")
-        settings |= {
-            "seed": variant.seed,
-            "output": str(output),
-            "wandb.project": self.project,
-            "wandb.group": self.folder.name,
-        }
-        arguments = [f"--config={name}" for name in str(settings.pop("config")).split(",")]
-        arguments += [f"--{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in settings.items()]
-        parser = ArgumentParser("train", allow_abbrev=False)
-        add_preset(parser)
-        return plan(*parser.parse_known_args(arguments))
+        settings: dict[str, Any] = {"trainer.devices": 1, "data.cache": str(self.scorers.cache)}
+        settings |= variant.section("train")
+        settings |= {"seed": variant.seed, "wandb.project": self.project, "wandb.group": self.folder.name}
+        config, stage, init, parts, checkpoint = (
+            settings.pop(name, None) for name in ("config", "stage", *SOURCES)
+        )
+        settings.pop("output", None)
+        stages, checkpoint = [stage] if stage else [], checkpoint and local(checkpoint)
+        return plan(Launch(str(config).split(","), stages, output, init, parts, checkpoint, settings))
 
-    def _finish(self, sharing: list[Job]) -> None:
+    def _finish(self, sharing: list[Cell]) -> None:
         """Train the model that these jobs share, if any, and score each."""
         if training := sharing[0].training:
             fit(self.training(sharing[0].variant, training))
@@ -173,12 +170,12 @@ def _key(run: Run, identify: Callable[[Path], str]) -> str:
         speech = [[recording.speaker, identify(recording.path)] for recording in data.recordings()]
         encoder = local(data.features.encoder)
         settings["data"] |= {"root": speech, "cache": None, "workers": None}
-        settings["model"].pop("parts", None)
         stages.append(settings | {"wandb": None, "encoder": encoder.is_dir() and contents(encoder)})
     return digest([stages, [start and contents(start) for start in (run.init, run.parts, run.ckpt_path)]])[
         :10
     ]
 
 
-def _claim_gpu(free: "Queue[str]") -> None:
+def _start_worker(free: "Queue[str]", loaded: list[str]) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = free.get()
+    plugins.load_plugins(loaded)

@@ -11,10 +11,10 @@ from tqdm import tqdm
 from dddmvc.audio.decode import load
 from dddmvc.audio.encode import save
 from dddmvc.audio.level import standardise
+from dddmvc.common.files import atomic
 from dddmvc.evaluation.metrics import METRICS, value
 from dddmvc.evaluation.results import Evaluation, Row
 from dddmvc.features.mel import log_mel
-from dddmvc.files import atomic
 
 FOLDER = "report_clips"
 PLAYED = ("output", "source", "reference")

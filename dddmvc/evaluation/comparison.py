@@ -4,13 +4,13 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
+from dddmvc.common.files import Guard
 from dddmvc.evaluation.report import WRITTEN
 from dddmvc.evaluation.results import COPY, Evaluation, Result
 from dddmvc.evaluation.scorers import Scorers
 from dddmvc.evaluation.scoring import reference_results, run_system, score_files
 from dddmvc.evaluation.systems import CopySynthesis, Diffusion, System
 from dddmvc.evaluation.trials import Protocol, Trial, finished
-from dddmvc.files import Guard
 
 LISTED = "outputs"
 log = logging.getLogger(__name__)

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dddmvc.errors import InputError
+from dddmvc.common.errors import InputError
+from dddmvc.common.files import local
+from dddmvc.common.yaml_files import config_path, read_mapping
 from dddmvc.evaluation.results import RESERVED
 from dddmvc.evaluation.settings import check, takes
 from dddmvc.evaluation.systems import System, system_class
 from dddmvc.evaluation.trials import Protocol
-from dddmvc.files import local
-from dddmvc.yaml_files import config_path, read_mapping
 
 TRAINING_DATA = "train.data.root"
 _SECTIONS = ("train.", "system.", "protocol.")

@@ -17,10 +17,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dddmvc.audio.frames import SAMPLE_RATE
+from dddmvc.common.errors import SettingError
+from dddmvc.common.files import local
 from dddmvc.data.cache import digest, identity
-from dddmvc.errors import SettingError
 from dddmvc.features.content import quiet_transformers
-from dddmvc.files import local
 
 Score = Callable[[list[Tensor]], list[Any]]
 """From clips at 16 kHz to a value for each that JSON can hold."""

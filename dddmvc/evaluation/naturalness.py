@@ -15,6 +15,7 @@ from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
 from dddmvc.audio.frames import SAMPLE_RATE
+from dddmvc.common.files import local
 from dddmvc.evaluation.judges import (
     Judge,
     Score,
@@ -26,7 +27,6 @@ from dddmvc.evaluation.judges import (
     onnx_session,
     release,
 )
-from dddmvc.files import local
 from dddmvc.weights.parts import check_tensors
 
 UTMOS_REVISION = "4f2447e519df3b88567b45583d3500006729502b"

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from dddmvc.audio.frames import SAMPLE_RATE
-from dddmvc.devices import native_bfloat16
-from dddmvc.errors import SettingError
+from dddmvc.common.devices import native_bfloat16
+from dddmvc.common.errors import SettingError
+from dddmvc.common.files import local
 from dddmvc.evaluation.judges import Judge, Score, at_least, loading, revision
 from dddmvc.features.content import quiet_transformers
-from dddmvc.files import local
 
 WHISPER = "openai/whisper-base"
 _WINDOW = 30

@@ -11,6 +11,7 @@ from typing import Any
 
 import wandb
 
+from dddmvc.common.files import atomic
 from dddmvc.evaluation import clips
 from dddmvc.evaluation.listening.analysis import analyse
 from dddmvc.evaluation.metrics import METRICS, value
@@ -18,8 +19,7 @@ from dddmvc.evaluation.names import Names
 from dddmvc.evaluation.page import Summaries, caveats, page
 from dddmvc.evaluation.results import SCORES, Evaluation
 from dddmvc.evaluation.statistics import difference, formatted, summarise
-from dddmvc.files import atomic
-from dddmvc.wandb_login import offer_for_sync, wandb_mode
+from dddmvc.training.wandb_login import offer_for_sync, wandb_mode
 
 METRICS_FILE, CONVERSIONS, PAGE = "metrics.json", "conversions.csv", "report.html"
 WRITTEN = (METRICS_FILE, CONVERSIONS, PAGE, SCORES, clips.FOLDER)

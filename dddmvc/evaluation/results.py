@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from dddmvc.errors import InputError
-from dddmvc.files import atomic
+from dddmvc.common.errors import InputError
+from dddmvc.common.files import atomic
 
 Row = dict[str, Any]
 """One conversion: its `trial`, its files with their `digests`, its speakers and words, and its scores."""

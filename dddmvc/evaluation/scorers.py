@@ -15,13 +15,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dddmvc.audio.level import standardise
-from dddmvc.devices import choose_device
+from dddmvc.common.devices import choose_device
+from dddmvc.common.files import atomic
 from dddmvc.evaluation import naturalness, verifiers
 from dddmvc.evaluation.judges import Judge, each, release
 from dddmvc.evaluation.recognisers import WHISPER, Recogniser
 from dddmvc.evaluation.text import Normaliser, language_code
 from dddmvc.features.trackers import track
-from dddmvc.files import atomic
 
 Vector = NDArray[np.float32]
 _BATCH = 8

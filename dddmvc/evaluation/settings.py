@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-from dddmvc.errors import SettingError
+from dddmvc.common.errors import SettingError
 
 
 def parameters(function: Any) -> dict[str, Any]:

@@ -13,14 +13,15 @@ import torch
 
 from dddmvc.audio.decode import load
 from dddmvc.audio.frames import SAMPLE_RATE
-from dddmvc.bundled import bundled
-from dddmvc.converter import VoiceConverter
-from dddmvc.devices import Precision
-from dddmvc.errors import SettingError
+from dddmvc.common.bundled import bundled
+from dddmvc.common.devices import Precision
+from dddmvc.common.errors import SettingError
+from dddmvc.common.files import local
+from dddmvc.conversion.converter import VoiceConverter
+from dddmvc.conversion.source import Convert, Source, Wave
+from dddmvc.diffusion.sampling import Sampling
 from dddmvc.evaluation.settings import check, parameters
 from dddmvc.features.mel import log_mel
-from dddmvc.files import local
-from dddmvc.source import Convert, Source, Wave
 from dddmvc.weights.parts import model_folder
 
 
@@ -84,13 +85,13 @@ def system_class(class_path: str) -> type:
 
 
 class Diffusion:
-    """A DDDM-VC model. Other settings go to `VoiceConverter.convert`."""
+    """A model with any backbone. Other settings go to `VoiceConverter.convert`."""
 
     options: ClassVar = {
         name: kind
         for name, kind in parameters(VoiceConverter.convert).items()
         if name not in ("self", "source", "voice", "rate", "progress")
-    }
+    } | {name: kind | None for name, kind in parameters(Sampling).items()}
 
     def __init__(
         self,

@@ -12,12 +12,12 @@ from pathlib import Path
 from dddmvc.audio.decode import load
 from dddmvc.audio.encode import save
 from dddmvc.audio.frames import SAMPLE_RATE
+from dddmvc.common.errors import InputError, require_range
+from dddmvc.common.files import place
+from dddmvc.conversion.pairs import read_pairs
 from dddmvc.data.cache import digest, identity
 from dddmvc.data.corpus import known_speaker, scan
 from dddmvc.data.transcripts import transcript
-from dddmvc.errors import InputError, require_range
-from dddmvc.files import place
-from dddmvc.pairs import read_pairs
 
 Paths = tuple[Path, ...]
 _ENROLMENT = 4

@@ -8,6 +8,7 @@ from huggingface_hub import hf_hub_download
 from torch import Tensor
 
 from dddmvc.audio.frames import SAMPLE_RATE
+from dddmvc.common.files import local
 from dddmvc.evaluation.judges import (
     Judge,
     Score,
@@ -20,7 +21,6 @@ from dddmvc.evaluation.judges import (
     release,
     revision,
 )
-from dddmvc.files import local
 
 
 def verifier(name: str) -> Judge:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from dddmvc.audio.frames import HOP, chunks, frame_mask, full_mask
-from dddmvc.errors import SettingError
+from dddmvc.common.errors import SettingError
 from dddmvc.features import whisper
 from dddmvc.features.hub import model_file, unreadable
 from dddmvc.features.mel import istft, mirrored, power_spectrum, stft
@@ -63,9 +63,35 @@ class ContentEncoder(nn.Module):
         if lengths is None:
             last: Tensor = self.model(mirrored(wave, EDGE).to(weight.dtype)).last_hidden_state
             return last.float()
+        config = self.model.config
+        if (
+            config.model_type == "wav2vec2"
+            and config.feat_extract_norm == "layer"
+            and config.do_stable_layer_norm
+        ):
+            return self._in_one_pass(wave, lengths)
         content = wave.new_zeros(len(wave), wave.shape[1] // HOP, self.width)
         for length in lengths.unique().tolist():
             content[lengths == length, :length] = self(wave[lengths == length, : length * HOP])
+        return content
+
+    def _in_one_pass(self, wave: Tensor, lengths: Tensor) -> Tensor:
+        """XLS-R normalises frame by frame, so a mask keeps the padding out, and every batch has one shape."""
+        model, mask = self.model, frame_mask(lengths, wave.shape[1] // HOP)
+        last = lengths[:, None] * HOP - 1
+        place = torch.arange(-EDGE, wave.shape[1] + EDGE, device=wave.device).abs()
+        wave = wave.gather(1, (last - (last - place).abs()).clamp(min=0)).to(model.dtype)
+        hidden: Tensor = model.feature_projection(model.feature_extractor(wave).mT)[0] * mask[..., None]
+        hidden = hidden + model.encoder.pos_conv_embed(hidden)
+        bias = (
+            torch.where(mask, 0.0, -torch.inf)
+            .to(hidden.dtype)[:, None, None]
+            .expand(-1, 1, mask.shape[1], -1)
+        )
+        for layer in model.encoder.layers:
+            result = layer(hidden, attention_mask=bias)
+            hidden = result[0] if isinstance(result, tuple) else result
+        content: Tensor = hidden.float() * mask[..., None]
         return content
 
     @torch.no_grad()

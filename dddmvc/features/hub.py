@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dddmvc.errors import SettingError
+from dddmvc.common.errors import SettingError
 
 
 def model_file(model: str, name: str) -> Path:

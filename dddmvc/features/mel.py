@@ -33,9 +33,12 @@ def mirrored(wave: Tensor, samples: int) -> Tensor:
 
 
 def istft(spectrum: Tensor, n_fft: int = N_FFT, hop: int = HOP) -> Tensor:
-    """The inverse of `stft`."""
+    """The inverse of `stft`, for (B, frames, bins). `torch.istft` would wait for the device."""
     window = torch.hann_window(n_fft, device=spectrum.device, dtype=spectrum.real.dtype)
-    return torch.istft(spectrum.mT, n_fft, hop, window=window)
+    frames = torch.cat([torch.fft.irfft(spectrum, n_fft), window.expand(1, spectrum.shape[1], -1)]) * window
+    added = F.fold(frames.mT, (1, n_fft + hop * (spectrum.shape[1] - 1)), (1, n_fft), stride=(1, hop))
+    added = added[:, 0, 0, n_fft // 2 : -(n_fft // 2)]
+    return added[:-1] / added[-1]
 
 
 def power_spectrum(wave: Tensor, n_fft: int = N_FFT, hop: int = HOP) -> Tensor:

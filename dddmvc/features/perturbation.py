@@ -3,6 +3,7 @@
 It hides the speaker from the content encoder, so that the voice has to come from the style.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -29,7 +30,7 @@ class Perturbation(NamedTuple):
     def from_uniform(cls, u: Tensor) -> "Perturbation":
         """The training distribution, from (B, DRAWS) numbers uniform on [0, 1)."""
         q, gain, size, flip = u.double().split([PEAKS + 2, PEAKS, 2, 2], 1)
-        ratios = (1 + size * size.new_tensor([0.4, 1.0])) ** torch.where(flip < 0.5, 1, -1)
+        ratios = (1 + size * _constant(u.device, 0.4, 1.0)) ** torch.where(flip < 0.5, 1, -1)
         return cls(2 * 2.5**q, 24 * gain - 12, ratios[:, 0], ratios[:, 1])
 
 
@@ -45,16 +46,22 @@ def perturb(wave: Tensor, how: Perturbation) -> Tensor:
     return torch.where(result.isfinite().all(1, keepdim=True), result, wave)
 
 
+@cache
+def _constant(device: torch.device, *values: float) -> Tensor:
+    """Copied to the device once, since each copy waits for it."""
+    return torch.tensor(values, dtype=torch.float64, device=device)
+
+
 def _equaliser(q: Tensor, gain_db: Tensor) -> Tensor:
     """(B, bins) response of the ten biquads."""
-    hz = q.new_tensor([60 * (10_000 / 60) ** (j / (PEAKS - 1)) for j in range(PEAKS)] + [60, 10_000])
+    hz = _constant(q.device, *(60 * (10_000 / 60) ** (j / (PEAKS - 1)) for j in range(PEAKS)), 60, 10_000)
     omega = 2 * torch.pi * hz / SAMPLE_RATE
     alpha, cos = omega.sin() / (2 * q), omega.cos().expand_as(q)
     gain = torch.cat([10 ** (gain_db / 40), torch.ones_like(q[:, PEAKS:])], 1)
     denominator = torch.stack([1 + alpha / gain, -2 * cos, 1 - alpha / gain], -1)
     numerator = torch.stack([1 + alpha * gain, -2 * cos, 1 - alpha * gain], -1)
-    numerator[:, PEAKS] = (1 - cos[:, PEAKS, None]) / 2 * q.new_tensor([1, 2, 1])
-    numerator[:, PEAKS + 1] = (1 + cos[:, PEAKS + 1, None]) / 2 * q.new_tensor([1, -2, 1])
+    numerator[:, PEAKS] = (1 - cos[:, PEAKS, None]) / 2 * _constant(q.device, 1, 2, 1)
+    numerator[:, PEAKS + 1] = (1 + cos[:, PEAKS + 1, None]) / 2 * _constant(q.device, 1, -2, 1)
     response: Tensor = torch.fft.rfft(numerator, N_FFT) / torch.fft.rfft(denominator, N_FFT)
     return response.prod(1)
 

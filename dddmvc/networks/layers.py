@@ -39,14 +39,14 @@ def time_embedding(t: Tensor, width: int) -> Tensor:
 class FrameConv(nn.Conv1d):
     """A convolution along time that keeps the length and never hears padding."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: int, groups: int = 1) -> None:
-        super().__init__(inputs, outputs, kernel, padding=kernel // 2, groups=groups)
+    def __init__(self, inputs: int, outputs: int, kernel: int, groups: int = 1, dilation: int = 1) -> None:
+        super().__init__(inputs, outputs, kernel, dilation=dilation, groups=groups)
 
     def forward(self, frames: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
         # As one column of a channels-last image: no transposed copy, and a faster gradient than a row.
         image = (frames * mask[..., None])[:, :, None].permute(0, 3, 1, 2)
-        padding = (self.kernel_size[0] // 2, 0)
-        image = F.conv2d(image, self.weight[..., None], self.bias, padding=padding, groups=self.groups)
+        padding, dilation = (self.kernel_size[0] // 2 * self.dilation[0], 0), (self.dilation[0], 1)
+        image = F.conv2d(image, self.weight[..., None], self.bias, 1, padding, dilation, self.groups)
         return image.permute(0, 2, 3, 1)[:, :, 0]
 
 

@@ -2,15 +2,16 @@
 
 import functools
 import inspect
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from torch import nn
 
-from dddmvc.errors import InputError
+from dddmvc.common.errors import InputError
 
 Spec = dict[str, Any]
 Network = TypeVar("Network", bound=nn.Module)
 _CLASSES: dict[str, type[nn.Module]] = {}
+_PLUGIN = "from plug-in"
 
 
 def storable(cls: type[Network]) -> type[Network]:
@@ -36,20 +37,42 @@ def storable(cls: type[Network]) -> type[Network]:
     return cls
 
 
+def attach(network: nn.Module, name: str, part: nn.Module) -> None:
+    """Give a `storable` network a part, as if its constructor's argument `name` had been that."""
+    setattr(network, name, part)
+    _arguments(network)[name] = part
+
+
+def registered() -> dict[str, type[nn.Module]]:
+    return dict(_CLASSES)
+
+
 def describe(network: nn.Module) -> Spec:
-    """The class name and constructor arguments of a `storable` network, nested."""
-    cls, arguments = vars(network).get("_built_as", (None, {}))
-    if cls is not type(network):
-        raise InputError(f"{type(network).__name__} cannot be saved: decorate it with @storable")
-    return {"class": cls.__name__} | {
-        name: describe(value) if isinstance(value, nn.Module) else value for name, value in arguments.items()
-    }
+    """The class name and constructor arguments of a `storable` network, nested, and its plug-in."""
+    cls = type(network)
+    origin = {} if cls.__module__.startswith("dddmvc.") else {_PLUGIN: cls.__module__}
+    arguments = _arguments(network).items()
+    return (
+        {"class": cls.__name__}
+        | origin
+        | {k: describe(v) if isinstance(v, nn.Module) else v for k, v in arguments}
+    )
 
 
 def build(spec: Spec) -> nn.Module:
-    """The inverse of `describe`."""
+    """The inverse of `describe`. It imports nothing."""
     arguments = dict(spec)
-    name = arguments.pop("class")
+    name, plugin = arguments.pop("class"), arguments.pop(_PLUGIN, None)
+    if name not in _CLASSES and plugin:
+        raise InputError(f"its {name!r} is from the plug-in {plugin!r}; give that file or module as --plugin")
     if name not in _CLASSES:
-        raise InputError(f"it names {name!r}, which is not a dddmvc network; import your own classes first")
-    return _CLASSES[name](**{k: build(v) if isinstance(v, dict) else v for k, v in arguments.items()})
+        raise InputError(f"it names {name!r}, which is not a dddmvc network; give its module as --plugin")
+    nested = {k: build(v) for k, v in arguments.items() if isinstance(v, dict) and "class" in v}
+    return _CLASSES[name](**arguments | nested)
+
+
+def _arguments(network: nn.Module) -> dict[str, Any]:
+    cls, arguments = vars(network).get("_built_as", (None, {}))
+    if cls is not type(network):
+        raise InputError(f"{type(network).__name__} cannot be saved: decorate it with @storable")
+    return cast(dict[str, Any], arguments)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dddmvc.errors import InputError
+from dddmvc.audio.frames import HOP
+from dddmvc.common.errors import InputError
 from dddmvc.features.mel import MEL_SPREAD, N_MELS
 from dddmvc.networks.layers import Attention, FrameConv, masked_mean, zeroed
 from dddmvc.networks.registry import storable
@@ -15,11 +16,12 @@ Fusion = Literal["forward", "reversed", "fixed", "learned", "cross_attention"]
 
 
 class Reference(NamedTuple):
-    """Speech in the wanted voice: mel (B, T, M), content (B, T, D) and mask (B, T)."""
+    """Speech in the wanted voice: mel (B, T, M), content (B, T, D), mask (B, T) and wave (B, L)."""
 
     mel: Tensor
     content: Tensor
     mask: Tensor
+    wave: Tensor | None = None
 
 
 class Style(NamedTuple):
@@ -79,6 +81,8 @@ class StyleEncoder(nn.Module):
 class SpeakerEncoder(nn.Module):
     """S = α·S_forward + β·S_reversed, from one shared style encoder.
 
+    A subclass may replace `encoder` with any module that maps (frames, mask) to (B, T, width).
+
     Args:
         width: Channels, and the size of S.
         attention_layers: Self-attention layers: one in DDDM-VC, two in REWIND.
@@ -88,6 +92,9 @@ class SpeakerEncoder(nn.Module):
         alpha: The forward weight, or its starting value. β starts at 1 − α.
         dropout: In the style encoder.
     """
+
+    needs_wave = False
+    """Whether `encoder` is given the waveform, as (B, T, 320), in place of the mel."""
 
     def __init__(
         self,
@@ -100,8 +107,8 @@ class SpeakerEncoder(nn.Module):
         super().__init__()
         if fusion not in get_args(Fusion):
             raise InputError(f"fusion {fusion!r} is not one of {', '.join(get_args(Fusion))}")
-        self.fusion = fusion
-        self.encoder = StyleEncoder(width, attention_layers, dropout)
+        self.width, self.fusion = width, fusion
+        self.encoder: nn.Module = StyleEncoder(width, attention_layers, dropout)
         alpha = {"forward": 1.0, "reversed": 0.0}.get(fusion, alpha)
         self.weights = torch.tensor([alpha, 1 - alpha])
         if fusion in ("learned", "cross_attention"):
@@ -111,23 +118,32 @@ class SpeakerEncoder(nn.Module):
             zeroed(self.cross_attention.out)
 
     def forward(self, reference: Reference) -> Style:
-        mel, content, mask = reference
-        frames, mean_mel = self._fused(mel, mask), masked_mean(mel, mask)
+        mel, content, mask, wave = reference
+        signal = wave.unflatten(1, (-1, HOP)) if wave is not None and self.needs_wave else mel
+        frames, mean_mel = self._fused(signal, mask), masked_mean(mel, mask)
         centred = (mel - mean_mel[:, None]) / MEL_SPREAD
         memory = torch.cat([frames, centred.to(frames.dtype)], -1)
         return Style(masked_mean(frames, mask), mean_mel, memory, content, mask)
 
-    def _fused(self, mel: Tensor, mask: Tensor) -> Tensor:
+    def statistics(self) -> dict[str, Tensor]:
+        """To log. Only the ratio of α and β means anything."""
+        alpha, beta = self.weights.detach()
+        return {"alpha": alpha, "beta": beta, "alpha_share": alpha / (alpha + beta)}
+
+    def _reversed(self, signal: Tensor, mask: Tensor) -> Tensor:
+        return reverse(signal.flip(-1) if self.needs_wave else signal, mask)
+
+    def _fused(self, signal: Tensor, mask: Tensor) -> Tensor:
         frames: Tensor
         if self.fusion == "forward":
-            frames = self.encoder(mel, mask)
+            frames = self.encoder(signal, mask)
         elif self.fusion == "reversed":
-            frames = reverse(self.encoder(reverse(mel, mask), mask), mask)
+            frames = reverse(self.encoder(self._reversed(signal, mask), mask), mask)
         else:
             masks = mask.repeat(2, 1)
-            both = self.encoder(torch.cat([mel, reverse(mel, mask)]), masks)
+            both = self.encoder(torch.cat([signal, self._reversed(signal, mask)]), masks)
             if self.fusion == "cross_attention":
-                both = both + self.cross_attention(both, both.roll(len(mel), 0), masks)
+                both = both + self.cross_attention(both, both.roll(len(mask), 0), masks)
             forward, backward = both.chunk(2)
             alpha, beta = self.weights
             frames = alpha * forward + beta * reverse(backward, mask)

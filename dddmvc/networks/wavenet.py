@@ -1,4 +1,4 @@
-"""The WaveNet that both of the paper's priors are made of."""
+"""The WaveNet that the papers' priors are made of."""
 
 import torch
 from torch import Tensor, nn
@@ -11,17 +11,17 @@ from dddmvc.networks.layers import FrameConv
 class WaveNet(nn.Module):
     """Gated convolutions without dilation, conditioned on the style."""
 
-    def __init__(self, width: int, layers: int, style_width: int) -> None:
+    def __init__(self, width: int, layers: int, style_width: int, outputs: int = N_MELS) -> None:
         super().__init__()
         self.pre = nn.Linear(width, width)
         self.condition = weight_norm(nn.Linear(style_width, 2 * width * layers))
         self.gates = nn.ModuleList(weight_norm(FrameConv(width, 2 * width, 5)) for _ in range(layers))
-        outputs = [2 * width] * (layers - 1) + [width]  # The last layer needs no residual.
-        self.mixes = nn.ModuleList(weight_norm(nn.Linear(width, size)) for size in outputs)
-        self.out = nn.Linear(width, N_MELS)
+        sizes = [2 * width] * (layers - 1) + [width]  # The last layer needs no residual.
+        self.mixes = nn.ModuleList(weight_norm(nn.Linear(width, size)) for size in sizes)
+        self.out = nn.Linear(width, outputs)
 
     def forward(self, frames: Tensor, style: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, T, C) -> (B, T, M), and the (B, T, C) that it is read from."""
+        """(B, T, C) -> (B, T, outputs), and the (B, T, C) that it is read from."""
         h, width = self.pre(frames), frames.shape[-1]
         skips = torch.zeros_like(h)
         conditions = self.condition(style)[:, None].chunk(len(self.gates), -1)

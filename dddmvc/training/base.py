@@ -1,9 +1,9 @@
-"""What the three trainers share: optimiser, averaged weights, seeding and the non-finite guard."""
+"""What all training shares: optimiser, averaged weights, seeding and the non-finite guard."""
 
 import copy
 import logging
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from dddmvc.data.crops import Batch
+from dddmvc.data.crops import Tensors
 from dddmvc.data.module import SpeechData
 from dddmvc.training.optimiser import Optimisation
 from dddmvc.weights.parts import Part, load_tensors
@@ -33,23 +33,26 @@ class Examples(NamedTuple):
 class Training(LightningModule, Generic[Network]):
     """Trains one part of a model. A subclass supplies `losses` and `examples`."""
 
-    kind: ClassVar[str]
+    kind: str
 
     def __init__(self, network: Network, optimisation: Optimisation) -> None:
         super().__init__()
         self.network, self.optimisation = network, optimisation
-        self.averaged = copy.deepcopy(network).requires_grad_(False).eval()
+        self.average_afresh()
         self.inherited_speakers: list[str] = []
         self.inherited_bfloat16 = False
         self._generator = torch.Generator()
-        self._bad_steps = 0
+        self._bad_steps = torch.zeros((), dtype=torch.long)
         self._warm_from: tuple[int, float] | None = None
 
-    def losses(self, network: Network, batch: Batch) -> dict[str, Tensor]:
+    def average_afresh(self) -> None:
+        self.averaged = copy.deepcopy(self.network).requires_grad_(False).eval()
+
+    def losses(self, network: Network, batch: Tensors) -> dict[str, Tensor]:
         """Named terms. `loss` is minimised, and all are logged."""
         raise NotImplementedError
 
-    def examples(self, batch: Batch) -> Examples:
+    def examples(self, batch: Tensors) -> Examples:
         """What the averaged weights make of a validation batch."""
         raise NotImplementedError
 
@@ -73,7 +76,8 @@ class Training(LightningModule, Generic[Network]):
         tensors = self.initial_tensors(part)
         for network in (self.network, self.averaged):
             load_tensors(network, tensors)
-        self.inherited_speakers, self.inherited_bfloat16 = part.speakers, part.bfloat16
+        self.inherited_speakers += part.speakers
+        self.inherited_bfloat16 = part.bfloat16
 
     def initial_tensors(self, part: Part) -> Mapping[str, Tensor]:
         return part.network.state_dict()
@@ -96,17 +100,24 @@ class Training(LightningModule, Generic[Network]):
             count = self.trainer.strategy.reduce(count, reduce_op="sum") / self.place[1]
         return (values * mask).sum() / count
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Tensors, batch_idx: int) -> Tensor:
         terms = self._seeded_losses(self.network, batch)
         self.log_dict({f"train/{name}": value.detach() for name, value in terms.items()})
-        self.log("loss", terms["loss"].detach(), prog_bar=True, logger=False)
+        if self._logging:
+            self.trainer.progress_bar_metrics["loss"] = float(terms["loss"].detach())
         return terms["loss"]
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+    @property
+    def _logging(self) -> bool:
+        """Whether this step is logged. No other may wait for the device."""
+        every: int = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        return (self.global_step + 1) % max(every, 1) == 0
+
+    def validation_step(self, batch: Tensors, batch_idx: int) -> None:
         terms = self._seeded_losses(self.averaged, batch)
         self.log_dict({f"val/{name}": value for name, value in terms.items()}, batch_size=len(batch["mask"]))
 
-    def _seeded_losses(self, network: Network, batch: Batch) -> dict[str, Tensor]:
+    def _seeded_losses(self, network: Network, batch: Tensors) -> dict[str, Tensor]:
         """Seed from the batch's number, so that a resumed run draws what the first would have."""
         own = int(batch["number"][0])
         joined = own - self.place[0] * len(batch["number"])
@@ -133,15 +144,21 @@ class Training(LightningModule, Generic[Network]):
         """Clip, or drop a step that is not finite. Gradients are already shared, so ranks agree."""
         parameters = [parameter for parameter in self.parameters() if parameter.grad is not None]
         norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])  # type: ignore[misc]
-        self._bad_steps = 0 if norm.isfinite() else self._bad_steps + 1
-        if self._bad_steps >= MAX_BAD_STEPS:
-            raise FloatingPointError(f"the gradient was not finite for {MAX_BAD_STEPS} steps in a row")
-        if self._bad_steps:
+        bad = ~norm.isfinite()
+        self._bad_steps = (self._bad_steps + 1) * bad
+        on_device = optimizer.defaults["fused"] and not self.optimisation.muon
+        if on_device:
+            vars(optimizer)["found_inf"] = bad.float()  # The fused kernel then leaves everything as it is.
+        if (self._logging or not on_device) and (count := int(self._bad_steps)):
+            if count >= MAX_BAD_STEPS:
+                raise FloatingPointError(f"the gradient was not finite for {count} steps in a row")
             log.warning("Step %d is skipped: its gradient is not finite", self.global_step)
             optimizer.zero_grad()
         elif self.optimisation.clip_norm:
             nn.utils.clip_grads_with_norm_(parameters, self.optimisation.clip_norm, norm)
-        self.log_dict({"train/grad_norm": norm, "train/lr": optimizer.param_groups[0]["lr"]})
+        self.log_dict(
+            {"train/grad_norm": norm, "train/lr": norm.new_full((), optimizer.param_groups[0]["lr"])}
+        )
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)

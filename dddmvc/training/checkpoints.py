@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from dddmvc.errors import InputError
-from dddmvc.files import PathLike, atomic
+from dddmvc.common.errors import InputError
+from dddmvc.common.files import PathLike, atomic
 from dddmvc.weights.parts import Part
 
 LAST, BEST = "last.ckpt", "best.ckpt"
@@ -30,6 +30,13 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
             f"{path}: damaged checkpoint ({cause}); restore it, or copy an earlier one over it"
         ) from None
     return checkpoint
+
+
+def run_model(checkpoint: Path) -> Path | None:
+    """The model folder of the run that a checkpoint lies in."""
+    return next(
+        (above / "model" for above in checkpoint.resolve().parents[1:] if (above / "model").is_dir()), None
+    )
 
 
 @dataclass
@@ -51,14 +58,16 @@ class Saved:
     stopped_under: str | None
 
     @classmethod
-    def read(cls, path: Path) -> "Saved":
+    def read(cls, path: Path, base: Path | None = None) -> "Saved":
+        """Outside its run's folder, a checkpoint of format 1 needs the `base` model it was trained with."""
         checkpoint = read_checkpoint(path)
         if not isinstance(checkpoint, dict) or "part" not in checkpoint:
             raise InputError(f"{path}: not a dddmvc training checkpoint; official ones need `dddmvc import`")
         state, prefix = checkpoint["state_dict"], "averaged."
         tensors = {name.removeprefix(prefix): t for name, t in state.items() if name.startswith(prefix)}
         try:
-            part = Part.restore(checkpoint["part"]["kind"], checkpoint["part"]["header"], tensors)
+            folder = run_model(path) or base or path.parent
+            part = Part.restore(checkpoint["part"]["kind"], checkpoint["part"]["header"], tensors, folder)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         # Lightning files it under the name of the class.

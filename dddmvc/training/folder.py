@@ -1,19 +1,16 @@
 """A run's folder as a whole: who may write to it, and the parts that it takes from another model."""
 
-import filecmp
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dddmvc.errors import InputError
-from dddmvc.files import atomic
-from dddmvc.training.checkpoints import LAST
-from dddmvc.training.jobs import recorded
+from dddmvc.backbones.base import BACKBONE
+from dddmvc.common.errors import InputError
+from dddmvc.training.jobs import begun_stages, recorded_stages
 from dddmvc.training.preset import Run
-from dddmvc.weights.parts import KINDS, part_path
+from dddmvc.weights.container import checksum
+from dddmvc.weights.parts import KINDS, Part, has_part, part_path
 
 
 @contextmanager
@@ -39,26 +36,34 @@ def claimed(run: Run) -> Iterator[None]:
                 run.output.rmdir()
 
 
-def borrowed(run: Run) -> dict[str, Path]:
-    """The folder that supplies each part that the run lacks and does not train. None is ever replaced."""
+def borrowed(run: Run) -> dict[str, Part]:
+    """The vocoder or backbone that the run lacks and does not train. None is ever replaced."""
     if run.parts is None:
         return {}
-    own = {stage.kind for stage in run.stages} | {k for k in KINDS if (run.output / k / LAST).exists()}
-    if "pitch" in own:
-        own.add("dddm")  # Another model's DDDM reads another codebook.
-    offered = [kind for kind in KINDS if kind not in own and part_path(run.parts, kind).exists()]
-    earlier = {recorded(run.output / kind).get(name) for kind in KINDS for name in ("init", "parts")}
+    own = {stage.kind for stage in run.stages} | begun_stages(run)
+    if own - set(KINDS):
+        own.add(BACKBONE)  # The run is training a part for a backbone of its own.
+    offered = [kind for kind in KINDS if kind not in own and has_part(run.parts, kind)]
+    earlier = {began.get(name) for began in recorded_stages(run).values() for name in ("init", "parts")}
     for kind in offered if str(run.parts.resolve()) not in earlier else ():
-        ours = part_path(run.model, kind)
-        if ours.exists() and not filecmp.cmp(ours, part_path(run.parts, kind), shallow=False):
+        if has_part(run.model, kind) and not _same(Part.load(run.model, kind), Part.load(run.parts, kind)):
             raise InputError(
                 f"{run.output}: it already has another {kind} part than {run.parts}; "
                 f"give a new --output, or keep its own with --parts {run.output}"
             )
-    return {kind: run.parts for kind in offered if not part_path(run.model, kind).exists()}
+    return {kind: Part.load(run.parts, kind) for kind in offered if not has_part(run.model, kind)}
 
 
-def copy_parts(sources: dict[str, Path], model: Path) -> None:
-    for kind, source in sources.items():
-        with atomic(part_path(model, kind)) as partial:
-            shutil.copyfile(part_path(source, kind), partial)
+def available(run: Run, kinds: set[str]) -> dict[str, Part]:
+    """Those parts that exist: the run's own, or else `--parts`'s. A backbone keeps those of `--init`."""
+    found = {}
+    for kind in kinds:
+        folders = filter(None, [run.model, None if kind in KINDS else run.init, run.parts])
+        if folder := next((folder for folder in folders if has_part(folder, kind)), None):
+            found[kind] = Part.load(folder, kind)
+    return found
+
+
+def _same(first: Part, second: Part) -> bool:
+    ours, theirs = ((part.header(), checksum(part.network.state_dict())) for part in (first, second))
+    return ours == theirs

@@ -8,19 +8,20 @@ from typing import Any
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, EarlyStopping
 
-from dddmvc.files import atomic
+from dddmvc.common.files import atomic
 from dddmvc.training.base import Training
 from dddmvc.training.checkpoints import BEST, LAST, read_checkpoint
-from dddmvc.training.jobs import Job
+from dddmvc.training.jobs import StageRun
 from dddmvc.training.stopping import Termination
 
+_POLL_STEPS = 50
 log = logging.getLogger(__name__)
 
 
 class Keeper(Checkpoint):
     """Keeps the last checkpoint, a few before it and the best, and saves the part when training ends."""
 
-    def __init__(self, job: Job, termination: Termination) -> None:
+    def __init__(self, job: StageRun, termination: Termination) -> None:
         self.job, self.termination, self.folder = job, termination, job.folder
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -40,7 +41,7 @@ class Keeper(Checkpoint):
             return  # Gradients are still accumulating.
         self._step, every = trainer.global_step, self.job.stage.config.checkpoint_every
         due = every > 0 and self._step % every == 0
-        if self.termination.poll(trainer) or due:
+        if (_may_wait(trainer) and self.termination.poll(trainer)) or due:
             trainer.save_checkpoint(self.folder / LAST)
         if due and trainer.is_global_zero:
             self._keep_a_copy()
@@ -80,6 +81,13 @@ class Keeper(Checkpoint):
             copies = sorted(self.folder.glob(f"step-{'[0-9]' * 8}.ckpt"))
             for old in copies[: copies.index(newest) + 1][:-count]:
                 old.unlink()
+
+
+def _may_wait(trainer: Trainer) -> bool:
+    """Ranks on GPUs must wait for them to agree on anything, so they do that only when they log."""
+    alone_or_on_cpus = trainer.world_size == 1 or trainer.strategy.root_device.type == "cpu"
+    every = min(trainer.log_every_n_steps or _POLL_STEPS, _POLL_STEPS)  # type: ignore[attr-defined]
+    return alone_or_on_cpus or trainer.global_step % every == 0
 
 
 def _stopped_early(trainer: Trainer) -> bool:

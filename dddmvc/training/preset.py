@@ -1,76 +1,24 @@
-"""Reading presets and command-line overrides into one Lightning config for each stage."""
+"""Reading a preset, its overlays and overrides into the stages of one run."""
 
-import argparse
-import json
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import yaml
-from jsonargparse import ArgumentError, Namespace
-from lightning import Trainer
-from lightning.pytorch.cli import LightningArgumentParser
-
+from dddmvc.backbones.base import BACKBONE
+from dddmvc.common.errors import InputError
+from dddmvc.common.yaml_files import config_path, read_mapping
 from dddmvc.data.module import SpeechData
-from dddmvc.errors import InputError
-from dddmvc.training.base import Training
 from dddmvc.training.checkpoints import Saved
-from dddmvc.training.dddm import DDDMTraining
-from dddmvc.training.pitch import PitchTraining
-from dddmvc.training.tracking import Tracking
-from dddmvc.training.trainer import DEFAULT_FLAGS, check_flags
-from dddmvc.training.vocoder import VocoderTraining
-from dddmvc.weights.parts import model_folder
-from dddmvc.yaml_files import config_path, read_mapping
+from dddmvc.training.options import Launch
+from dddmvc.training.stage import Stage, kind_of, stage_classes, trained_class
+from dddmvc.training.trainer import check_flags
+from dddmvc.weights.migration import upgraded_settings
+from dddmvc.weights.parts import KINDS, has_part, model_folder
 
-MODULES: dict[str, type[Training[Any]]] = {m.kind: m for m in (PitchTraining, VocoderTraining, DDDMTraining)}
 SOURCES = ("init", "parts", "ckpt_path")
 """The options that name where weights come from. A stage's `config.yaml` records them."""
-_TELLING_SETTINGS = {"mixup": "dddm", "frames": "vocoder", "commitment": "pitch"}
-
-
-@dataclass
-class Stage:
-    kind: str
-    parser: LightningArgumentParser
-    config: Namespace
-    classes: dict[str, type[Any]]
-
-    @classmethod
-    def parse(
-        cls, kind: str, layers: list[dict[str, Any]], overrides: list[str], data_class: type[SpeechData]
-    ) -> "Stage":
-        classes: dict[str, type[Any]] = {"trainer": Trainer, "model": MODULES[kind], "data": data_class}
-        parser = _parser(classes)
-        parser.add_argument("--config", action="config")
-        parser.add_argument("--seed", type=int, default=0)
-        parser.add_argument("--checkpoint_every", type=int, default=1000)
-        parser.add_argument("--keep_checkpoints", type=int, default=3)
-        parser.add_argument("--wandb", type=Tracking, default=Tracking())
-        parser.link_arguments("seed", "data.seed")
-        layers = [{"trainer": DEFAULT_FLAGS}, *layers]
-        try:
-            config = parser.parse_args([f"--config={json.dumps(layer)}" for layer in layers] + overrides)
-        except ArgumentError as error:
-            raise InputError(f"{kind} stage: {' '.join(str(error).split())}") from None
-        return cls(kind, parser, config, classes)
-
-    def as_dict(self) -> dict[str, Any]:
-        settings: dict[str, Any] = json.loads(self.parser.dump(self.config, "json", skip_unset=False))
-        return settings
-
-    def build(self, section: str) -> Any:
-        """A new `model` or `data`, or the arguments for a `trainer`."""
-        own = self.config.clone()
-        for name in own.as_dict().keys() - {section}:
-            del own[name]
-        return _parser({section: self.classes[section]}).instantiate(own)[section]
-
-    def changed(self, name: str, value: Any) -> "Stage":
-        """A copy with another value for a setting, given by its dotted name."""
-        config = self.config.clone()
-        config[name] = value
-        return replace(self, config=config)
 
 
 @dataclass
@@ -96,97 +44,115 @@ class Run:
     def sources(self) -> dict[str, str | None]:
         return {name: str(path.resolve()) if (path := getattr(self, name)) else None for name in SOURCES}
 
+    def as_dict(self) -> dict[str, Any]:
+        return {"stages": {stage.name: stage.as_dict() for stage in self.stages}}
 
-def plan(options: argparse.Namespace, overrides: list[str], data_class: type[SpeechData] = SpeechData) -> Run:
-    """Check every stage's settings now, so that a typo does not wait for its stage."""
-    files = [read_config(name) for name in options.config]
-    run = _run(options)
-    for kind in (kinds := _kinds(options, files[0])):
+
+def plan(launch: Launch, words: Sequence[str] = (), data_class: type[SpeechData] = SpeechData) -> Run:
+    """Check every stage's settings now, so that a typo does not wait for its stage.
+
+    `words` are overrides as typed on a command line. Any of `model` reach only the last stage.
+    """
+    files, run = [read_config(name) for name in launch.config], _run(launch)
+    classes = {name: trained_class(name, own) for name, own in files[0].get("stages", {}).items()}
+    kinds = {name: kind_of(trained) for name, trained in classes.items()}
+    files[0] = {key: value for key, value in files[0].items() if key not in SOURCES}
+    _check_names(launch.config, files, kinds)
+    for name in (chosen := _chosen(launch, run, kinds)):
         layers: list[dict[str, Any]] = []
         for file in files:
-            layers += [{k: v for k, v in file.items() if k != "stages"}, file.get("stages", {}).get(kind, {})]
-        if kind == "dddm":
-            layers.append({"model": {"parts": str(run.model)}})
-        own = overrides if kind == kinds[-1] else _without_model(overrides)
-        run.stages.append(Stage.parse(kind, layers, _root_override(options.roots) + own, data_class))
-        check_flags(run.stages[-1].config.trainer.as_dict())
-    if options.print_config:
-        print(
-            yaml.safe_dump({"stages": {stage.kind: stage.as_dict() for stage in run.stages}}, sort_keys=False)
+            own = (file.get("stages", {}).get(key, {}) for key in dict.fromkeys([kinds[name], name]))
+            layers += filter(None, [{k: v for k, v in file.items() if k != "stages"}, *own])
+        last = name == chosen[-1]
+        layers += [_nested(k, v) for k, v in launch.settings.items() if last or not k.startswith("model")]
+        run.stages.append(
+            Stage.parse(name, classes[name], data_class, layers, [*words] if last else _without_model(words))
         )
-        raise SystemExit
+        check_flags(run.stages[-1].config.trainer.as_dict())
     return run
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    return upgraded_settings(read_mapping(path))
 
 
 def read_config(name: str) -> dict[str, Any]:
     """A preset or an overlay. The `config.yaml` that a stage saved is a preset of that one stage."""
-    settings = read_mapping(config_path(name))
-    if kind := _saved_kind(settings):
-        settings["data"].setdefault("test_sets", True)  # Runs that do not say so read them.
-        return {"stages": {kind: {k: v for k, v in settings.items() if k not in ("stage", *SOURCES)}}}
+    settings = read_settings(config_path(name))
+    if "part" in settings:
+        return {
+            "stages": {
+                settings["stage"]: {k: v for k, v in settings.items() if k not in ("stage", "part", *SOURCES)}
+            }
+        }
     stages = settings.get("stages", {})
-    if not isinstance(stages, dict) or not all(
-        kind in MODULES and isinstance(own, dict | None) for kind, own in stages.items()
-    ):
-        raise InputError(f"{name}: `stages` should hold the settings of some of {', '.join(MODULES)}")
-    return settings | {"stages": {kind: own or {} for kind, own in stages.items()}} if stages else settings
+    if not isinstance(stages, dict) or not all(isinstance(own, dict | None) for own in stages.values()):
+        raise InputError(f"{name}: `stages` should hold each stage's settings under its name")
+    return settings | {"stages": {str(key): own or {} for key, own in stages.items()}} if stages else settings
 
 
-def _saved_kind(settings: dict[str, Any]) -> str | None:
-    """The stage that saved these settings, if one did."""
-    if "stages" in settings or not {"seed", "wandb", "trainer", "model", "data"} <= settings.keys():
-        return None
-    told = (kind for name, kind in _TELLING_SETTINGS.items() if name in settings["model"])
-    return settings["stage"] if settings.get("stage") in MODULES else next(told, None)
+def _check_names(configs: Sequence[str], files: list[dict[str, Any]], kinds: Mapping[str, str]) -> None:
+    """An overlay may address a stage by its part's kind, and may name the stages of other presets."""
+    for name in kinds:
+        if not name.replace("-", "_").isidentifier() or name == "model":
+            raise InputError(f"{configs[0]}: a stage cannot be called {name!r}")
+    if len(set(kinds.values())) < len(kinds):
+        raise InputError(f"{configs[0]}: two of its stages train the same kind of part")
+    for config, file in zip(configs, files, strict=True):
+        if unknown := file.get("stages", {}).keys() - {*kinds, *kinds.values(), *stage_classes(), BACKBONE}:
+            raise InputError(
+                f"{config}: there is no stage called {min(unknown)}; the preset's are {', '.join(kinds)}"
+            )
 
 
-def _run(options: argparse.Namespace) -> Run:
-    """The folders. A saved config or a checkpoint brings those of its own run, unless others are given."""
-    path = config_path(options.config[0])
-    settings, output, origin = read_mapping(path), Path("runs") / Path(options.config[0]).stem, None
-    kind = _saved_kind(settings)
-    if kind == path.absolute().parent.name:
+def _run(launch: Launch) -> Run:
+    """The folders. A preset may name its `parts`. A saved config or a checkpoint brings its own run's."""
+    path = config_path(launch.config[0])
+    settings, output, origin = read_settings(path), Path("runs") / Path(launch.config[0]).stem, None
+    if settings.get("stage") == path.absolute().parent.name:
         output = origin = path.absolute().parent.parent
-    init, parts, checkpoint = (getattr(options, name) or (kind and settings.get(name)) for name in SOURCES)
-    if options.ckpt_path:
-        origin = options.ckpt_path.absolute().parent.parent
+    init, parts, checkpoint = (getattr(launch, name) or settings.get(name) for name in SOURCES)
+    if launch.ckpt_path:
+        origin = launch.ckpt_path.absolute().parent.parent
     if origin and (origin / "model").is_dir():
-        parts = options.parts or origin
+        parts = launch.parts or origin
+    parts = None if launch.init and not (launch.parts or origin) else parts
     init, parts = (model_folder(name) if name else None for name in (init, parts))
-    return Run([], options.output or output, init, parts or init, Path(checkpoint) if checkpoint else None)
+    return Run([], launch.output or output, init, parts or init, Path(checkpoint) if checkpoint else None)
 
 
-def _kinds(options: argparse.Namespace, preset: dict[str, Any]) -> list[str]:
-    known = [kind for kind in MODULES if kind in preset.get("stages", {})]
-    wanted = options.stage or (known[-1:] if options.init or options.parts else known)
-    if options.ckpt_path:
-        held = Saved.read(options.ckpt_path).part.kind
-        if (wanted := options.stage or [held]) != [held]:
-            raise InputError(f"{options.ckpt_path}: a checkpoint of the {held} stage can start no other")
+def _chosen(launch: Launch, run: Run, kinds: Mapping[str, str]) -> list[str]:
+    """In the preset's order, with the backbone last. A saved model stands in for the earlier ones it has."""
+    known = wanted = sorted(kinds, key=lambda name: kinds[name] == BACKBONE)
+    if launch.stage:
+        wanted = [next((name for name in known if kinds[name] == word), word) for word in launch.stage]
+    elif run.parts and (launch.init or launch.parts):
+        lacking = [
+            name for name in known if kinds[name] not in KINDS and not has_part(run.parts, kinds[name])
+        ]
+        wanted = lacking + known[-1:]
+    if launch.ckpt_path:
+        held = Saved.read(launch.ckpt_path, run.parts).part.kind
+        own = [name for name in known if kinds[name] == held]
+        if not own or (launch.stage and wanted != own):
+            raise InputError(f"{launch.ckpt_path}: a checkpoint of the {held} stage can start no other")
+        wanted = own
     if not wanted or set(wanted) - set(known):
         raise InputError(
-            f"{options.config[0]}: its stages are {known}; the first --config must be a whole preset"
+            f"{launch.config[0]}: its stages are {known}; the first --config must be a whole preset"
         )
-    return [kind for kind in known if kind in wanted]
+    return [name for name in known if name in wanted]
 
 
-def _root_override(roots: list[str] | None) -> list[str]:
-    if roots and len(roots) > 1:
-        return [f"--data.root={json.dumps(roots, ensure_ascii=False)}"]
-    return [f"--data.root={root}" for root in roots or []]
+def _nested(name: str, value: Any) -> dict[str, Any]:
+    nested: dict[str, Any] = reduce(lambda inner, key: {key: inner}, reversed(name.split(".")), value)
+    return nested
 
 
-def _without_model(overrides: list[str]) -> list[str]:
+def _without_model(words: Sequence[str]) -> list[str]:
     kept, dropping = [], False
-    for word in overrides:
+    for word in words:
         dropping = word.startswith("--model") if word.startswith("--") else dropping
         if not dropping:
             kept.append(word)
     return kept
-
-
-def _parser(classes: dict[str, type[Any]]) -> LightningArgumentParser:
-    parser = LightningArgumentParser(exit_on_error=False)
-    for section, cls in classes.items():
-        parser.add_lightning_class_args(cls, section)
-    return parser

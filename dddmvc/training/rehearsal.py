@@ -9,48 +9,35 @@ import torch
 from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from dddmvc.errors import InputError
-from dddmvc.networks.vqvae import PitchVQVAE
-from dddmvc.training.jobs import Job
+from dddmvc.common.errors import InputError
+from dddmvc.training.jobs import StageRun
 from dddmvc.training.stopping import Termination
 from dddmvc.training.tracking import ShowExamples
 from dddmvc.training.trainer import build_trainer, listed
-from dddmvc.weights.parts import KINDS, Model, Part, codebook_id, require_same
+from dddmvc.weights.parts import KINDS, Model, Part
 
 log = logging.getLogger(__name__)
 
 
-def rehearse(jobs: list[Job], kept: dict[str, Part], termination: Termination) -> None:
+def rehearse(jobs: list[StageRun], kept: dict[str, Part], termination: Termination) -> None:
     """Check that the jobs' parts train, and make a model with those that are `kept`. Print the plan."""
     parts, lines = dict(kept), []
     with TemporaryDirectory() as scratch:
         for job in jobs:
-            if job.kind == "dddm":
-                _supply(job, parts, Path(scratch))
-            trainer, parts[job.kind] = _step(job, Path(scratch), termination)
+            trainer, parts[job.kind] = _step(job, parts, Path(scratch), termination)
             lines += _plan(job, trainer) if job.rank == 0 else []
-    if parts.keys() == set(KINDS):
+    if parts.keys() >= set(KINDS):
         try:
-            Model(**parts)
+            Model(**{kind: parts[kind] for kind in KINDS})
         except InputError as error:
             raise InputError(f"the parts would not belong together: {error}") from None
     for line in filter(None, dict.fromkeys(lines)):
         log.info("%s", line)
 
 
-def _supply(job: Job, parts: dict[str, Part], scratch: Path) -> None:
-    if "pitch" not in parts:
-        raise InputError(
-            f"{job.run.output}: the DDDM needs a pitch part; run the pitch stage, or give --parts"
-        )
-    if job.saved:
-        codebook = codebook_id(parts["pitch"].frozen(PitchVQVAE))
-        require_same(f"pitch codebook for {job.saved.path}", job.saved.part.codebook, codebook)
-    for part in parts.values():
-        part.save(scratch)
-
-
-def _step(job: Job, scratch: Path, termination: Termination) -> tuple[Trainer, Part]:
+def _step(
+    job: StageRun, parts: dict[str, Part], scratch: Path, termination: Termination
+) -> tuple[Trainer, Part]:
     """Train and validate. Only `fast_dev_run` shows progress, and runs the user's callbacks."""
     flags, asked = job.flags(), int(job.stage.config.trainer.fast_dev_run)
     steps, callbacks = asked or 1, listed(flags["callbacks"])
@@ -65,21 +52,21 @@ def _step(job: Job, scratch: Path, termination: Termination) -> tuple[Trainer, P
     } | dict.fromkeys(["min_steps", "max_time", "logger"])
     if not asked:
         flags |= {"enable_progress_bar": False, "enable_model_summary": False, "profiler": None}
-    trainer, module = build_trainer(flags, [termination, ShowExamples()]), job.module(scratch, job.start)
+    trainer, module = build_trainer(flags, [termination, ShowExamples()]), job.module(parts, job.start)
     job.sample.overfit_batches = batches
     trainer.fit(module, datamodule=job.sample)
     for callback in callbacks:
         if (name := getattr(callback, "monitor", None)) and name not in {*trainer.callback_metrics, "step"}:
             logged = ", ".join(sorted(trainer.callback_metrics))
             raise InputError(
-                f"{job.kind} stage: a callback monitors {name}, but only these are logged: {logged}"
+                f"{job.name} stage: a callback monitors {name}, but only these are logged: {logged}"
             )
     part = module.part()
     part.header()  # A class that cannot be saved says so.
     return trainer, part
 
 
-def _plan(job: Job, trainer: Trainer) -> list[str]:
+def _plan(job: StageRun, trainer: Trainer) -> list[str]:
     data, (hours, features) = job.data, job.data.estimate(job.sample)
     recordings, first, last = data.recordings(), job.saved.step if job.saved else 0, job.steps["max_steps"]
     accumulate = trainer.accumulate_grad_batches
@@ -93,7 +80,7 @@ def _plan(job: Job, trainer: Trainer) -> list[str]:
         f"about {hours:.3g} hours. Held out: {', '.join(sorted(data.held_out(recordings))) or 'nobody'}",
         f"Left out: {data.left_out} recordings of dev and test sets (--data.test_sets)" * bool(data.left_out),
         f"Free disk: {_free(data.cache.folder)} for features, {_free(job.folder)} for checkpoints",
-        f"{job.kind}: steps {first} to {last} ({last * accumulate / job.epoch:.1f} epochs), "
+        f"{job.name}: steps {first} to {last} ({last * accumulate / job.epoch:.1f} epochs), "
         f"{data.batch_size * job.ranks * accumulate} crops a step on {job.ranks} x {job.device.type} "
         f"in {trainer.precision}; features take about {_size(features)}, checkpoints {_size(checkpoints)}",
     ]

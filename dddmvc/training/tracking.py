@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 import wandb
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
@@ -18,10 +19,10 @@ from torch import Tensor
 from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 
 from dddmvc.audio.frames import FRAME_RATE
-from dddmvc.data.crops import Batch
-from dddmvc.files import atomic
+from dddmvc.common.files import atomic
+from dddmvc.data.crops import Tensors
 from dddmvc.training.base import Training
-from dddmvc.wandb_login import offer_for_sync, wandb_mode
+from dddmvc.training.wandb_login import offer_for_sync, wandb_mode
 
 _HELPER_GONE = (ConnectionError, HandleAbandonedError, MailboxClosedError)
 log = logging.getLogger(__name__)
@@ -102,19 +103,19 @@ class Throughput(Callback):
     on_validation_end = on_train_start
 
     def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int
+        self, trainer: Trainer, pl_module: LightningModule, batch: Tensors, batch_idx: int
     ) -> None:
         self._waited = time.perf_counter() - self._ended
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Tensors, batch_idx: int
     ) -> None:
         elapsed = time.perf_counter() - self._ended
         self._ended += elapsed
         speech = batch["mask"].numel() * trainer.world_size / FRAME_RATE
-        pl_module.log_dict(
-            {"speed/speech_per_second": speech / elapsed, "speed/data_wait": self._waited / elapsed}
-        )
+        speeds = {"speed/speech_per_second": speech / elapsed, "speed/data_wait": self._waited / elapsed}
+        # Given a number, Lightning would copy it to the device, and wait for that.
+        pl_module.log_dict({name: torch.full((), x, device=pl_module.device) for name, x in speeds.items()})
 
 
 class ShowExamples(Callback):
@@ -125,7 +126,7 @@ class ShowExamples(Callback):
         trainer: Trainer,
         pl_module: LightningModule,
         outputs: Any,
-        batch: Batch,
+        batch: Tensors,
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:

@@ -15,8 +15,8 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
-from dddmvc.devices import native_bfloat16
-from dddmvc.errors import InputError
+from dddmvc.common.devices import native_bfloat16
+from dddmvc.common.errors import InputError
 from dddmvc.training.checkpoints import AtomicCheckpointIO
 
 Flags = dict[str, Any]

@@ -8,14 +8,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dddmvc.audio.frames import SAMPLE_RATE
-from dddmvc.data.crops import Batch
-from dddmvc.errors import InputError
+from dddmvc.common.errors import InputError
+from dddmvc.data.crops import Tensors
 from dddmvc.features.mel import N_FFT, N_MELS, power_spectrum, power_to_mel
 from dddmvc.features.pitch import with_hz
-from dddmvc.networks.discriminator import MultiScaleSTFTDiscriminator, feature_matching, least_squares
-from dddmvc.networks.vocoder import Vocoder
 from dddmvc.training.base import Examples, Training
 from dddmvc.training.optimiser import Optimisation
+from dddmvc.vocoders.base import Vocoder
+from dddmvc.vocoders.discriminator import MultiScaleSTFTDiscriminator, feature_matching, least_squares
 from dddmvc.weights.parts import Frames, Part, require_same
 
 _JITTER = 0.005
@@ -54,11 +54,11 @@ class VocoderTraining(Training[Vocoder]):
         self.weights = {"mel": mel_weight, "feature_matching": feature_weight}
 
     def setup(self, stage: str) -> None:
-        if self.data.cropping.disguise:
-            raise InputError("cropping.disguise changes the mel but not the wave, so a vocoder needs it at 0")
-        require_same("cropping.sample_rate", self.network.sample_rate, self.data.cropping.sample_rate)
+        if self.data.cropping.warp:
+            raise InputError("cropping.warp changes the mel but not the wave, so a vocoder needs it at 0")
+        require_same("vocoder's sample_rate", self.data.cropping.sample_rate, self.network.sample_rate)
 
-    def losses(self, network: Vocoder, batch: Batch) -> dict[str, Tensor]:
+    def losses(self, network: Vocoder, batch: Tensors) -> dict[str, Tensor]:
         rate, draws = network.sample_rate, 1 + self.energy_score
         waves = _recorded_band(torch.cat([batch["target"][None], self._voiced(network, batch, draws)]), rate)
         distances = []
@@ -73,7 +73,7 @@ class VocoderTraining(Training[Vocoder]):
         weighted = [self.weights.get(name, 1.0) * term for name, term in terms.items()]
         return terms | {"loss": torch.stack(weighted).sum()}
 
-    def _voiced(self, network: Vocoder, batch: Batch, draws: int = 1) -> Tensor:
+    def _voiced(self, network: Vocoder, batch: Tensors, draws: int = 1) -> Tensor:
         """(draws, B, L) outputs, silent over the padding as the real wave is.
 
         Several draws differ in noise and phase, and in pitch by about the tracker's error. Without
@@ -93,7 +93,7 @@ class VocoderTraining(Training[Vocoder]):
         )
         return fake.view(draws, len(mask), -1) * mask.repeat_interleave(network.hop, 1)
 
-    def examples(self, batch: Batch) -> Examples:
+    def examples(self, batch: Tensors) -> Examples:
         sounds = {"real": batch["target"][0], "vocoded": self._voiced(self.averaged, batch)[0, 0]}
         rate, hop = self.network.sample_rate, self.network.hop
         pictures = {

@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from dddmvc.audio.encode import CODECS
-from dddmvc.errors import InputError
-from dddmvc.voice import SUFFIX
+from dddmvc.common.errors import InputError
+from dddmvc.conversion.voice import SUFFIX
+from dddmvc.diffusion.sampling import OPTIONS
 
 BOXES = ("source", "reference", "blend")
 _MAX_LINE, _MAX_FILES, _BLOCK = 1 << 20, 1000, 1 << 20
 _CONTROLS: dict[str, Callable[[Any], Any]] = {
     "keep_pitch": bool,
-    **dict.fromkeys(["pitch_shift", "speed", "blend_weight", "temperature", "guidance"], float),
-    **dict.fromkeys(["steps", "seed", "rate"], int),
+    **dict.fromkeys(["pitch_shift", "speed", "blend_weight"], float),
+    **dict.fromkeys(["seed", "rate"], int),
+    **{name: type(option.default) for name, option in OPTIONS.items()},
 }
 
 

@@ -1,8 +1,6 @@
 """The page's server. It keeps no file: each request brings its own, and they go when it ends."""
 
-import errno
 import json
-import socket
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,15 +8,15 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from socketserver import ThreadingTCPServer
 from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import Any
 
-from dddmvc.converter import VoiceConverter
-from dddmvc.errors import InputError, require_range
+from dddmvc.common.errors import InputError
+from dddmvc.common.serving import PageServer
+from dddmvc.conversion.converter import VoiceConverter
 from dddmvc.web.request import Request, TooLarge
-from dddmvc.web.work import Job, Worker
+from dddmvc.web.work import Task, Worker
 
 CONTENT_TYPE = "application/x-dddmvc"
 """Of requests. A browser does not let another site's page send it."""
@@ -28,23 +26,13 @@ _POLICY = "default-src 'self'; media-src blob:; img-src data:; frame-ancestors '
 _HEARTBEAT, _BLOCK = 0.25, 3 << 18
 
 
-class Server(ThreadingTCPServer):
-    daemon_threads = allow_reuse_address = True
-    request_queue_size = 32
+class Server(PageServer):
     uploads: str
 
     def __init__(self, host: str, port: int, limit: int) -> None:
         """`limit` is the most bytes that one of the page's boxes may hold."""
-        require_range("port", port, 0, 65_535)
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            super().__init__((host, port), _Handler)
-        except OSError as error:
-            if error.errno in (errno.EADDRINUSE, errno.EACCES):
-                raise InputError(f"port {port}: {error.strerror}; choose another with --port") from None
-            raise InputError(f"--host {host}: {error.strerror}") from None
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}"
-        self.limit, self.jobs = limit, SimpleQueue[Job | None]()
+        super().__init__(host, port, _Handler)
+        self.limit, self.jobs = limit, SimpleQueue[Task | None]()
 
     def run(self, converter: VoiceConverter) -> None:
         """Serve until None is put in `jobs`. This thread does them, so that a signal stops one at once."""
@@ -77,7 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         with suppress(OSError), TemporaryDirectory(dir=self.server.uploads) as folder:
             try:
-                job = Job(self.path[1:], Request.read(self.rfile, Path(folder), self.server.limit))
+                job = Task(self.path[1:], Request.read(self.rfile, Path(folder), self.server.limit))
             except (InputError, OSError) as error:
                 large = isinstance(error, TooLarge)
                 self._start(HTTPStatus.REQUEST_ENTITY_TOO_LARGE if large else HTTPStatus.BAD_REQUEST)
@@ -106,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
         """Requests are not logged."""
 
 
-def _events(job: Job) -> Iterator[dict[str, Any]]:
+def _events(job: Task) -> Iterator[dict[str, Any]]:
     """Empty events fill the waits, since a page that has gone is noticed only by writing to it."""
     while True:
         try:

@@ -15,11 +15,11 @@ from dddmvc.audio.decode import load
 from dddmvc.audio.encode import codec_for, save
 from dddmvc.audio.frames import FRAME_RATE, HOP, SAMPLE_RATE
 from dddmvc.audio.level import standardise
-from dddmvc.batch import MARK
-from dddmvc.converter import VoiceConverter
-from dddmvc.errors import InputError, describe
+from dddmvc.common.errors import InputError, describe
+from dddmvc.conversion.converter import VoiceConverter
+from dddmvc.conversion.jobs import MARK
+from dddmvc.conversion.voice import Voice
 from dddmvc.features.mel import log_mel
-from dddmvc.voice import Voice
 from dddmvc.web.request import Request, Upload
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Cancelled(Exception):
 
 
 @dataclass
-class Job:
+class Task:
     """Attributes:
     kind: `convert`, or `voice` to make a voice file.
     request: What to do it to.
@@ -67,7 +67,7 @@ class Worker:
         self.converter = converter
         self._voice = lru_cache(2)(self._analysed)
 
-    def do(self, job: Job) -> None:
+    def do(self, job: Task) -> None:
         """No failure of a job ends the server."""
         warnings, result = _Warnings(job), None
         logging.getLogger("dddmvc").addHandler(warnings)
@@ -84,7 +84,7 @@ class Worker:
             logging.getLogger("dddmvc").removeHandler(warnings)
         job.events.put(result)
 
-    def _convert(self, job: Job) -> Path:
+    def _convert(self, job: Task) -> Path:
         request = job.request
         controls: dict[str, Any] = {"rate": self.converter.output_rate} | request.controls
         output = request.folder / f"result.{request.format}"
@@ -110,12 +110,12 @@ class Worker:
         job.show("Result", _mel(load((wave[: PICTURE_SECONDS * controls["rate"]], controls["rate"]))))
         return output
 
-    def _save_voice(self, job: Job) -> Path:
+    def _save_voice(self, job: Task) -> Path:
         output = job.request.folder / "result.voice"
         self._voice_in(job, "reference").save(output)
         return output
 
-    def _voice_in(self, job: Job, box: str) -> Voice:
+    def _voice_in(self, job: Task, box: str) -> Voice:
         job.step("Adapting to the voice" if job.request.adapt else "Reading the voice")
         return self._voice(job.request.files[box], job.request.adapt)
 
@@ -126,7 +126,7 @@ class Worker:
 class _Warnings(logging.Handler):
     """Passes warnings, such as those about a damaged file, on to the page."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Task) -> None:
         super().__init__()
         self.job = job
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from dddmvc.errors import InputError
+from dddmvc.common.errors import InputError
 from dddmvc.networks.registry import Spec, build
 
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.arange)

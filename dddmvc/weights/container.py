@@ -11,10 +11,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from dddmvc.errors import InputError
-from dddmvc.files import PathLike, atomic, local
+from dddmvc.common.errors import InputError
+from dddmvc.common.files import PathLike, atomic, local
 
-FORMAT = 1
+FORMAT = 2
 _MAX_HEADER_BYTES = 100_000_000
 Header = dict[str, Any]
 
@@ -36,27 +36,44 @@ def write(path: PathLike, kind: str, header: Header, tensors: Mapping[str, Tenso
         partial.write_bytes(save(plain, {"dddmvc": json.dumps(header)}))
 
 
+def read_header(path: PathLike) -> Header:
+    with _blaming(path, "dddmvc"):
+        return _header(path)
+
+
 @contextmanager
-def reading(path: PathLike, kind: str) -> Iterator[tuple[Header, dict[str, Tensor]]]:
+def reading(
+    path: PathLike, kind: str, formerly: str | None = None
+) -> Iterator[tuple[Header, dict[str, Tensor]]]:
     """Yield a file's header and tensors. Whatever is wrong with them is reported under its name."""
-    try:
+    with _blaming(path, kind):
         if not local(path).is_file():
             raise InputError(f"no such {kind} file")
-        with local(path).open("rb") as file:  # `safe_open` takes only names that are UTF-8.
-            length = min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)
-            metadata = dict(json.loads(file.read(length))).get("__metadata__") or {}
-            if "dddmvc" not in metadata:
-                raise InputError("not a file that dddmvc saved")
-            header = json.loads(metadata["dddmvc"])
-            if header["format"] > FORMAT:
-                raise InputError(f"format {header['format']} needs a newer dddmvc")
-            if header["kind"] != kind:
-                raise InputError(f"it holds a {header['kind']}, not a {kind}")
-            file.seek(0)
-            tensors = {name: tensor.clone() for name, tensor in sorted(load(file.read()).items())}
+        header = _header(path)
+        if header["kind"] not in (kind, formerly or kind):
+            raise InputError(f"it holds a {header['kind']}, not a {kind}")
+        tensors = {name: tensor.clone() for name, tensor in sorted(load(local(path).read_bytes()).items())}
         if checksum(tensors) != header["checksum"]:
             raise InputError("damaged: the tensors do not match their checksum")
         yield header, tensors
+
+
+def _header(path: PathLike) -> Header:
+    with local(path).open("rb") as file:  # `safe_open` takes only names that are UTF-8.
+        length = min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)
+        metadata = dict(json.loads(file.read(length))).get("__metadata__") or {}
+    if "dddmvc" not in metadata:
+        raise InputError("not a file that dddmvc saved")
+    header: Header = json.loads(metadata["dddmvc"])
+    if header["format"] > FORMAT:
+        raise InputError(f"format {header['format']} needs a newer dddmvc")
+    return header
+
+
+@contextmanager
+def _blaming(path: PathLike, kind: str) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (SafetensorError, KeyError, TypeError, ValueError) as error:

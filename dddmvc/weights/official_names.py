@@ -13,25 +13,29 @@ _WEIGHT_NORM: Rules = [
     (r"parametrizations\.weight\.original1$", "weight_v"),
 ]
 
-_STAGE = {"first": "0", "second": "1", "attention": "2", "resample": "3.conv"}
+_LEVEL = {"first": "0", "second": "1", "attention": "2", "resample": "3.conv"}
 
-DDDM: Rules = [
+_STYLE_ENCODER: Rules = [
     (r"^speaker_encoder\.encoder\.spectral\.1", "speaker_encoder.encoder.spectral.3"),
     (r"(temporal\.\d)", r"\1.conv1"),
     (r"attention\.0\.(\w)\w*", r"slf_attn.conv_\1"),
     (r"^speaker_encoder\.encoder\.out", "speaker_encoder.encoder.fc"),
     (r"^speaker_encoder\.encoder", "encoder.emb_g"),
-    (r"^source_prior\.embed", "encoder.emb_f0"),
-    (r"^filter_prior\.embed", "encoder.emb_c"),
+]
+
+_WAVENET: Rules = [
     (r"wavenet\.condition", "wavenet.enc.cond_layer"),
     (r"wavenet\.gates", "wavenet.enc.in_layers"),
     (r"wavenet\.mixes", "wavenet.enc.res_skip_layers"),
     (r"wavenet\.out", "wavenet.proj"),
-    (r"^([sf])\w+_prior\.wavenet", r"encoder.dec_\1"),
-    (r"_denoiser\.time", "_denoiser.mlp"),
-    (r"_denoiser\.condition", "_denoiser.cond_block"),
-    (r"_denoiser\.last", "_denoiser.final_block"),
-    (r"_denoiser\.out", "_denoiser.final_conv"),
+    *_WEIGHT_NORM,
+]
+
+UNET: Rules = [
+    (r"denoiser\.time", "denoiser.mlp"),
+    (r"denoiser\.condition", "denoiser.cond_block"),
+    (r"denoiser\.last", "denoiser.final_block"),
+    (r"denoiser\.out", "denoiser.final_conv"),
     (r"\.conv\.", ".block.0."),
     (r"\.norm\.", ".block.1."),
     (r"\.first\.block", ".block1.block"),
@@ -40,13 +44,54 @@ DDDM: Rules = [
     (r"\.shortcut\.", ".res_conv."),
     (r"attention\.gate", "attention.fn.g"),
     (r"attention\.(qkv|out)", r"attention.fn.fn.to_\1"),
-    (r"\.(down|up)\.(\d)\.(\w+)", lambda m: f".{m[1]}s.{m[2]}.{_STAGE[m[3]]}"),
+    (r"\.(down|up)\.(\d)\.(\w+)", lambda m: f".{m[1]}s.{m[2]}.{_LEVEL[m[3]]}"),
     (r"middle_first", "mid_block1"),
     (r"middle_second", "mid_block2"),
     (r"middle_attention", "mid_attn"),
+]
+
+DDDM: Rules = [
+    *_STYLE_ENCODER,
+    *_WAVENET,
+    *UNET,
+    (r"^source_prior\.embed", "encoder.emb_f0"),
+    (r"^filter_prior\.embed", "encoder.emb_c"),
+    (r"^([sf])\w+_prior\.wavenet", r"encoder.dec_\1"),
     (r"^source_denoiser", "decoder.estimator_src"),
     (r"^filter_denoiser", "decoder.estimator_ftr"),
-    *_WEIGHT_NORM,
+]
+
+_PITCH_LAYER = {
+    "dilated": "dilated_conv",
+    "time": "diffusion_projection",
+    "condition": "conditioner_projection",
+    "out": "output_projection",
+}
+DIFF_HIERVC: Rules = [
+    (
+        r"^diff_pitch\.denoiser\.layers\.(\d+)\.(\w+)",
+        lambda m: f"diff_pitch.denoiser.residual_layers.{m[1]}.{_PITCH_LAYER[m[2]]}",
+    ),
+    (r"^diff_pitch\.denoiser\.embed", "diff_pitch.denoiser.input_projection.0"),
+    (r"^diff_pitch\.denoiser\.skip", "diff_pitch.denoiser.skip_projection.0"),
+    (r"^diff_pitch\.denoiser\.out", "f0_dec.estimator_f0.output_projection"),
+    (r"^diff_voice\.source", "encoder.mel_enc_f.wavenet"),
+    (r"^diff_voice\.filter", "encoder.mel_enc_c.wavenet"),
+    (r"^diff_pitch\.wavenet", "encoder.f0_enc.wavenet"),
+    *_STYLE_ENCODER,
+    *_WAVENET,
+    *UNET,
+    (r"\.wavenet", ""),
+    (r"^diff_pitch\.embed_content", "encoder.emb_c_f0"),
+    (r"^diff_pitch\.embed_pitch", "encoder.emb_norm_f0"),
+    (r"^diff_pitch\.out", "encoder.proj"),
+    (r"^diff_pitch\.denoiser", "f0_dec.estimator_f0"),
+    (r"^diff_voice\.embed_content", "encoder.emb_c"),
+    (r"^diff_voice\.embed_pitch", "encoder.emb_f0"),
+    (r"^diff_voice\.denoiser", "mel_dec.estimator"),
+    (r"\.final_", ".z_final_"),
+    (r"rebuild_last", "m_final_block"),
+    (r"rebuild_out", "m_final_conv"),
 ]
 
 _HIFIGAN: Rules = [

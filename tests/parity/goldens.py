@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 FOLDER = Path(__file__).parents[1] / "golden"
 _RANGES = {"bias": (0, 0.1), "g": (0.03, 0.01), "weight_g": (0.9, 0.2), "k": (0, 1)}
+_RANGES |= {"beta": (0, 0.1), "emb_rel_k": (0, 1), "emb_rel_v": (0, 1)}
 
 
 @cache
@@ -42,7 +43,9 @@ def write_checkpoint(name, folder, entry="model"):
     state = {key: _filled(key, info["shape"]) for key, info in manifest(name).items()}
     total = sum(float(value.double().abs().sum()) for value in state.values())
     assert abs(total - manifest("checksums")[name]["sum_abs"]) < 1e-2
-    torch.save({entry: state, "iteration": 1, "learning_rate": 2e-4}, folder / f"{name}.pth")
+    torch.save(
+        {entry: state, "iteration": 1, "learning_rate": 2e-4} if entry else state, folder / f"{name}.pth"
+    )
     return folder / f"{name}.pth"
 
 

@@ -5,10 +5,10 @@ import torch
 from torch.nn import functional as F
 
 from dddmvc.audio.frames import frame_mask, full_mask
+from dddmvc.backbones.dddm.priors import Attributes
 from dddmvc.diffusion.samplers import sample
 from dddmvc.networks import unet
 from dddmvc.networks.denoisers import Conditions
-from dddmvc.networks.priors import Speech
 from dddmvc.networks.speaker import Reference
 from dddmvc.weights import official_names
 from tests.parity.goldens import assert_matches, golden, manifest
@@ -19,7 +19,7 @@ UNPADDED = [0, 2]
 
 @pytest.fixture
 def dddm(imported):
-    return imported.dddm.network
+    return imported.backbone.network
 
 
 def style_of(dddm, mel, mask=None):
@@ -27,7 +27,7 @@ def style_of(dddm, mel, mask=None):
 
 
 def speech_of(g, mask):
-    return Speech(g["content"].mT, g["f0_codes"], torch.zeros(*mask.shape, 4, 2), mask)
+    return Attributes(g["content"].mT, g["f0_codes"], torch.zeros(*mask.shape, 4, 2), mask)
 
 
 @pytest.fixture
@@ -73,11 +73,9 @@ def test_samplers(dddm, conversion, sampler):
     assert_matches(sample(real, priors, mel, replayed(g), 6, sampler).mT, g[f"mel_{sampler}"])
 
 
-def test_denoisers_specialised_for_the_cpu_sample_the_same(dddm, conversion):
+def test_denoisers_accelerated_for_converting_sample_the_same(dddm, conversion):
     g, mel, style, mask, priors = conversion
-    dddm = copy.deepcopy(dddm)
-    for denoiser in dddm.denoisers:
-        denoiser.specialise(bfloat16=False)
+    dddm = copy.deepcopy(dddm).for_converting(torch.device("cpu"), bfloat16=False)
     assert_matches(sample(dddm.score(priors, style, mask), priors, mel, replayed(g), 6, "ml").mT, g["mel_ml"])
 
 
@@ -99,8 +97,8 @@ def test_losses_and_gradients(dddm, monkeypatch):
     """The recorded losses include the padded item, so this test lets its padding in as upstream does."""
     g, dddm = golden("dddm_training"), copy.deepcopy(dddm).requires_grad_()
     mask = frame_mask(g["lengths"], 32)
-    normalise, attend = unet.Block.normalise, unet.LinearAttention.forward
-    monkeypatch.setattr(unet.Block, "normalise", lambda self, plane, m: normalise(self, plane, None))
+    normalise, attend = unet.group_norm, unet.LinearAttention.forward
+    monkeypatch.setattr(unet, "group_norm", lambda norm, plane, m: normalise(norm, plane, None))
     monkeypatch.setattr(unet.LinearAttention, "forward", lambda self, plane, m: attend(self, plane, None))
     block = unet.Block.forward
     monkeypatch.setattr(unet.Block, "forward", lambda self, plane, m, *rest: block(self, plane, m, *rest) * m)
@@ -120,7 +118,7 @@ def test_losses_and_gradients(dddm, monkeypatch):
     assert_matches(style.vector, g["style"])
 
     partners = torch.where(g["keep_own"].bool(), torch.arange(3), g["perm"])
-    errors = dddm.errors(g["mel"].mT, speech_of(g, mask), style, partners, g["t"], g["noise"].mT)
+    errors = dddm.frame_losses(g["mel"].mT, speech_of(g, mask), style, partners, g["t"], g["noise"].mT)
     diffusion, prior = errors["diffusion"][mask].mean(), errors["prior"].mean()
     assert_matches(diffusion, g["loss_diff"], 1e-5)
     assert_matches(prior, g["loss_prior"], 1e-5)
@@ -129,6 +127,7 @@ def test_losses_and_gradients(dddm, monkeypatch):
     norms = {
         official_names.official_name(n, official_names.DDDM): p.grad.norm()
         for n, p in dddm.named_parameters()
+        if p.grad is not None
     }
     ours, large = torch.stack([norms[name] for name in manifest("dddm_model")]), g["grad_norms"] > 1e-6
     torch.testing.assert_close(ours[large], g["grad_norms"][large].float(), rtol=2e-3, atol=0)

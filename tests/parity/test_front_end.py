@@ -37,7 +37,7 @@ def test_perturbation():
 
 
 def test_vqvae(imported):
-    g, vqvae = golden("f0_vqvae"), imported.pitch.network
+    g, vqvae = golden("f0_vqvae"), imported.backbone.network.pitch
     pitch = g["f0"].view(4, -1, 4)
     mask = full_mask(pitch)
     latents, codes = vqvae.encode(pitch, mask), vqvae(pitch, mask)
@@ -49,7 +49,7 @@ def test_vqvae(imported):
 
 
 def test_codebook_update(imported):
-    g, codebook = golden("f0_vqvae"), copy.deepcopy(imported.pitch.network.codebook)
+    g, codebook = golden("f0_vqvae"), copy.deepcopy(imported.backbone.network.pitch.codebook)
     codebook.counts.fill_(1.005)
     codebook.sums.copy_(1.005 * codebook.vectors)
     latents = g["latent"].mT.flatten(0, 1)

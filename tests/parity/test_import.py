@@ -5,7 +5,7 @@ import torch
 
 from dddmvc import InputError, VoiceConverter
 from dddmvc.audio.decode import load
-from dddmvc.networks import PitchVQVAE
+from dddmvc.backbones.dddm import PitchVQVAE
 from dddmvc.weights import official_names
 from dddmvc.weights.official import load_official
 from dddmvc.weights.parts import Model
@@ -33,7 +33,7 @@ def test_it_is_fine_tuned_with_the_reversed_branch(imported_folder, imported, xl
         "--trainer.accelerator=cpu",
     ]
     dddmvc("train", "fit", "--config=paper", "--init", imported_folder, "--output", tmp_path, *data, *small)
-    tuned, base = Model.load(tmp_path).dddm.network, imported.dddm.network
+    tuned, base = Model.load(tmp_path).backbone.network, imported.backbone.network
     assert tuned.speaker_encoder.fusion == "cross_attention"
     assert tuned.speaker_encoder.cross_attention.out.weight.abs().max() > 0
     assert 0 < (tuned.filter_denoiser.out.weight - base.filter_denoiser.out.weight).abs().max() < 1e-3

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from dddmvc.networks.discriminator import MultiScaleSTFTDiscriminator, feature_matching, least_squares
+from dddmvc.vocoders.discriminator import MultiScaleSTFTDiscriminator, feature_matching, least_squares
 from dddmvc.weights import official_names
 from dddmvc.weights.official import load_official
 from tests.parity.goldens import assert_matches, golden, write_checkpoint

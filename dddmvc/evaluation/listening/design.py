@@ -12,12 +12,12 @@ from torch import Tensor
 from dddmvc.audio.decode import load
 from dddmvc.audio.encode import save
 from dddmvc.audio.frames import SAMPLE_RATE
+from dddmvc.common.errors import InputError, require_range
+from dddmvc.common.files import atomic
 from dddmvc.data.cache import identity
-from dddmvc.errors import InputError, require_range
 from dddmvc.evaluation.listening.stimuli import anchor, equally_loud
 from dddmvc.evaluation.results import ANCHOR, HIDDEN, REAL, SOURCE, Evaluation, Row
 from dddmvc.evaluation.statistics import grouped
-from dddmvc.files import atomic
 
 FOLDER = "listening"
 QUESTIONS = NATURALNESS, SIMILARITY = "naturalness", "similarity"

@@ -5,11 +5,11 @@ import unicodedata
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from dddmvc.common.errors import InputError
+from dddmvc.common.files import atomic
 from dddmvc.data.cache import digest
-from dddmvc.errors import InputError
 from dddmvc.evaluation.listening.design import QUESTIONS, TRIALS, Design
 from dddmvc.evaluation.results import Evaluation
-from dddmvc.files import atomic
 
 
 @dataclass

@@ -9,12 +9,12 @@ from http.server import BaseHTTPRequestHandler
 from threading import Lock
 from typing import Any
 
-from dddmvc.errors import InputError, describe
+from dddmvc.common.errors import InputError, describe
+from dddmvc.common.serving import PageServer
 from dddmvc.evaluation.listening.design import Design
 from dddmvc.evaluation.listening.ratings import Rater, raters
 from dddmvc.evaluation.page import TEMPLATES
 from dddmvc.evaluation.results import HIDDEN
-from dddmvc.serving import PageServer
 
 LONGEST_NAME, LARGEST_REQUEST = 80, 4096
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from typing import Any
 
 import wandb
 
-from dddmvc.errors import InputError
+from dddmvc.common.errors import InputError
 from dddmvc.evaluation.listening.analysis import Analysis, analyse, attentive
 from dddmvc.evaluation.listening.design import Design
 from dddmvc.evaluation.listening.ratings import raters

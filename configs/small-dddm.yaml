@@ -1,0 +1,42 @@
+# DDDM-VC for one CPU core. All that it knows of a voice is S, as in the papers.
+parts: compact
+data:
+  features: {encoder: openai/whisper-base, block: 5, pitch_tracker: swiftf0}
+  validation_speakers: 12
+  batch_size: 16
+  cropping:
+    frames: 96
+    reference_frames: 128
+    content: true
+    warp: 0.7
+    balance_speakers: true
+    pitch_statistics: utterance
+
+stages:
+  dddm:
+    model:
+      network:
+        speaker_encoder: {width: 96, attention_layers: 1, fusion: cross_attention, dropout: 0.0}
+        source_prior:
+          class_path: ConvSourcePrior
+          init_args: {width: 64, blocks: 2, style_width: 96}
+        filter_prior:
+          class_path: ConvFilterPrior
+          init_args: {width: 192, blocks: 4, style_width: 96, style_only: true}
+        source_denoiser: &denoiser
+          class_path: ConvDenoiser
+          init_args: {width: 96, blocks: 3, style_width: 96, style_only: true}
+        filter_denoiser: *denoiser
+        preconditioned: true
+        temperature: 0.6
+      mixup: 0.25
+      optimisation:
+        lr: 3.0e-3
+        betas: [0.9, 0.99]
+        muon: true
+        warmup_steps: 50
+        decay_share: 0.7
+        final_lr_ratio: 0.02
+        clip_norm: 2.0
+        ema_decay: 0.995
+    trainer: {max_steps: 4000, val_check_interval: 1000}

@@ -1,0 +1,1 @@
+"""What every package may use: errors, files, devices, YAML and plug-ins."""

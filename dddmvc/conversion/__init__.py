@@ -1,0 +1,1 @@
+"""From files to files: the converter, voices, chunking, jobs and pairs files."""
