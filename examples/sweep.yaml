@@ -6,7 +6,7 @@ metric: {name: val/prior, goal: minimize}
 parameters:
   model.optimisation.lr: {distribution: log_uniform_values, min: 0.0005, max: 0.008}
   model.network.speaker_encoder.fusion: {values: [forward, learned, cross_attention]}
-  data.cropping.disguise: {values: [0.0, 0.35, 0.7]}
+  data.cropping.warp: {values: [0.0, 0.35, 0.7]}
 program: train.py
 command:
   - bash

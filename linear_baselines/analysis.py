@@ -12,7 +12,7 @@ from dddmvc.audio.decode import expand
 from dddmvc.audio.level import WORKING_LEVEL, frame_power
 from dddmvc.common.errors import InputError
 from dddmvc.common.files import PathLike, atomic
-from dddmvc.conversion.source import Source
+from dddmvc.conversion.source import SourceAudio
 from dddmvc.features.mel import log_mel
 from linear_baselines.converter import FittedConverter
 from linear_baselines.gaussians import Mixture
@@ -51,7 +51,7 @@ def spectrum(matrix: Tensor) -> tuple[Tensor, Tensor]:
     return values.abs(), values.angle().abs().rad2deg()
 
 
-def sound_classes(source: Source) -> Tensor:
+def sound_classes(source: SourceAudio) -> Tensor:
     """(T,) indices of `SOUND_CLASSES`, by rules on level, voicing and zero crossings."""
     level = frame_power(source.wave).sqrt() / WORKING_LEVEL
     voiced = source.contour[..., 1].mean(1) >= 0.5
@@ -86,7 +86,7 @@ def _component_figure(fitted: FittedConverter, mixture: Mixture, speech: Sequenc
     sources = []
     for file in expand(speech)[:_MAX_FILES]:
         try:
-            sources.append(Source.read(file, "swiftf0"))
+            sources.append(SourceAudio.read(file, "swiftf0"))
         except InputError as error:
             logging.getLogger(__name__).warning("Skipped %s", error)
     if not sources:

@@ -13,7 +13,7 @@ from dddmvc.audio.frames import SAMPLE_RATE
 from dddmvc.common.devices import Precision
 from dddmvc.common.errors import InputError
 from dddmvc.common.files import PathLike, local
-from dddmvc.conversion.source import Convert, Progress, Source, Wave, check_controls, seeded, steered
+from dddmvc.conversion.source import Convert, Progress, SourceAudio, Wave, check_controls, seeded, steered
 from dddmvc.features.pitch import PitchRange
 from dddmvc.features.settings import Features
 from dddmvc.weights import container
@@ -78,7 +78,7 @@ class FittedConverter:
         space = self.space
         check_controls(pitch_shift, keep_pitch, speed, rate, space.vocoder.needs_pitch)
         check_loudness(loudness)
-        audio = Source.read(source, space.features.pitch_tracker if space.vocoder.needs_pitch else None)
+        audio = SourceAudio.read(source, space.features.pitch_tracker if space.vocoder.needs_pitch else None)
         converted = audio.map(lambda wave, _: self.frame_map(space.encoder(wave[None])[0]).half(), progress)
         contour = steered(audio.contour, self.pitch, pitch_shift, keep_pitch)
         del audio

@@ -196,7 +196,7 @@ def test_alignments_label_frames_and_later_phones_win(tmp_path):
         )
     short = re.sub(r"(?m)^.*(= |\[\d\]:\n)", "", (tmp_path / "a" / "1.TextGrid").read_text())
     (tmp_path / "2.TextGrid").write_text("\ufeff" + short, newline="\r\n")
-    names = "b/1.wav", "a/1.wav", "a/2.flac", "a/3.wav"
+    names = "b/1.wav", "a/1.wav", "a/2.flac", "c/1.wav"
     b, a, in_short_form, missing = frame_phones(tmp_path, [(tmp_path / "speech" / name, 9) for name in names])
     assert b.tolist() == [1, 1, *[b[2]] * 3, 0, 0, 1, 0]
     assert len({0, 1, a[2], b[2]}) == 4

@@ -175,6 +175,13 @@ def test_alpha_beta_and_the_attention_get_gradients(preset):
         assert name.startswith("pitch.") or name.endswith("key.bias") or parameter.grad.abs().max() > 0, name
 
 
+def test_the_control_without_reversal_reads_forward_twice():
+    control, (_, reference) = networks.SpeakerEncoder(16, time_reversal=False).eval(), random_batch([24, 16])
+    forward = networks.SpeakerEncoder(16, fusion="forward").eval()
+    forward.encoder = control.encoder
+    torch.testing.assert_close(control(reference).vector, forward(reference).vector)
+
+
 def test_each_direction_attends_to_the_other():
     encoder, (_, reference), seen = shaken(networks.SpeakerEncoder(16)), random_batch([24, 16]), []
     encoder.cross_attention.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))

@@ -99,9 +99,10 @@ def test_nothing_waits_for_the_device(steps):
         assert waits == ["_local_scalar_dense.default"]  # The batch's number, which stays on the CPU.
 
 
-def test_a_step_that_is_not_finite_changes_nothing(paper, tmp_path):
-    often = "--trainer.max_steps=3", "--checkpoint_every=1"
+def test_a_step_that_is_not_finite_changes_nothing_and_is_reported(paper, tmp_path, capsys):
+    often = "--trainer.max_steps=3", "--checkpoint_every=1", "--trainer.log_every_n_steps=3"
     dddmvc(*paper, "--output", tmp_path, *often, f"--trainer.callbacks+={__name__}.Poison")
+    assert "Skipped 1 of the steps before 2" in capsys.readouterr().err
     before, skipped, after = (read_checkpoint(path) for path in sorted(tmp_path.glob("dddm/step-*.ckpt")))
     weights = [
         {k: v for k, v in c["state_dict"].items() if k.startswith("network.")}
@@ -123,6 +124,6 @@ def test_compile_compiles_the_trained_networks_and_saves_the_same_names(paper, t
         lambda f: compile_(f, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph),
     )
     torch.compiler.reset()
-    dddmvc(*paper, "--output", tmp_path, "--trainer.max_steps=1", "--compile")
+    dddmvc(*paper, "--output", tmp_path, "--trainer.max_steps=1", "--data.cropping.frames=8", "--compile")
     assert len(graphs) >= 4
     assert Model.load(tmp_path).backbone.network.filter_denoiser.width == 8

@@ -249,6 +249,20 @@ def test_overlays_give_the_optimiser_that_they_are_for(capsys):
     assert tuning["model"]["optimisation"]["lr"] <= scratch["model"]["optimisation"]["lr"] / 5
 
 
+def test_settings_keep_their_earlier_names_and_follow_from_the_network(capsys):
+    stages = printed(
+        capsys, "--config=compact", "--stage=vocoder", "--stage=backbone", "--data.cropping.disguise=0.2"
+    )
+    assert stages["dddm"]["data"]["cropping"]["warp"] == 0.2
+    assert stages["vocoder"]["data"]["cropping"]["sample_rate"] == 24000
+
+
+def test_a_stage_that_no_preset_has_is_a_typo(tmp_path):
+    (tmp_path / "o.yaml").write_text("stages: {vocodr: {seed: 1}}")
+    with pytest.raises(SystemExit, match="no stage called vocodr"):
+        dddmvc("train", "fit", "--config=compact", "--config", tmp_path / "o.yaml", "--data.root=speech")
+
+
 def test_a_date_is_a_name_and_an_empty_section_changes_nothing(capsys, tmp_path):
     (tmp_path / "o.yaml").write_text("wandb:\n  group: 2027-01-04\nstages:\n")
     stages = printed(capsys, "--config=compact", "--config", tmp_path / "o.yaml", "--stage=pitch")

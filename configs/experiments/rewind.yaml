@@ -8,3 +8,4 @@ runs:
   - train.config: small-dddm
     train.model.network.speaker_encoder.fusion: fixed
     train.model.network.speaker_encoder.alpha: [0.25, 0.5, 0.75]
+  - {name: forward twice, train.config: small-dddm, train.model.network.speaker_encoder.time_reversal: false, seed: [0, 1, 2]}

@@ -14,11 +14,17 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     from dddmvc.audio.frames import FRAME_RATE
     from dddmvc.common.devices import choose_device
     from dddmvc.features.content import ContentEncoder
+    from dddmvc.weights.parts import VOCODER
 
     # The last stage needs the most, so that the others find their features already there.
-    for stage in reversed(planned(options, overrides).stages):
+    stages = planned(options, overrides).stages
+    for stage in reversed(stages):
         data = stage.build("data")
-        if stage.content_widths and not data.cropping.content_streams():
+        if (
+            stage is stages[-1]
+            and stage.kind != VOCODER
+            and not (data.cropping.content_streams() or data.alignments)
+        ):
             ContentEncoder(data.features)  # The node that trains may have no internet.
         utterances = data.prepare(data.recordings(), choose_device(options.device))
     logging.getLogger(__name__).info(

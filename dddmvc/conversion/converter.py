@@ -17,7 +17,7 @@ from dddmvc.backbones.batch import Speech
 from dddmvc.common.devices import Precision, choose_device, use_bfloat16
 from dddmvc.common.errors import SettingError, require_range
 from dddmvc.common.files import PathLike
-from dddmvc.conversion.source import Progress, Source, Wave, check_controls, seeded, steered
+from dddmvc.conversion.source import Progress, SourceAudio, Wave, check_controls, seeded, steered
 from dddmvc.conversion.voice import Analysis, Voice
 from dddmvc.features.content import ContentEncoder
 from dddmvc.features.mel import N_MELS, log_mel, quieten_pauses
@@ -136,7 +136,7 @@ class VoiceConverter:
         reads_pitch = self.vocoder.needs_pitch or self.backbone.needs_pitch
         check_controls(pitch_shift, keep_pitch, speed, rate, reads_pitch)
         require_range("blend weight", blend_weight, 0, 1)
-        audio = Source.read(source, self.features.pitch_tracker)
+        audio = SourceAudio.read(source, self.features.pitch_tracker)
         voices = [(self.voice(voice), 1.0)]
         if blend is not None:
             voices = [(voices[0][0], 1 - blend_weight), (self.voice(blend), blend_weight)]

@@ -47,7 +47,7 @@ def steered(contour: Tensor, target: PitchRange, pitch_shift: float, keep_pitch:
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceAudio:
     """Attributes:
     wave: (L,), standardised.
     contour: (T, 4, 2).
@@ -61,7 +61,7 @@ class Source:
     power: Tensor
 
     @classmethod
-    def read(cls, audio: Audio, tracker: PitchTracker | None) -> "Source":
+    def read(cls, audio: Audio, tracker: PitchTracker | None) -> "SourceAudio":
         """Without a tracker, the source is taken as unvoiced."""
         wave = load(audio)
         samples, power = len(wave), frame_power(wave)

@@ -18,7 +18,7 @@ from dddmvc.common.devices import Precision
 from dddmvc.common.errors import SettingError
 from dddmvc.common.files import local
 from dddmvc.conversion.converter import VoiceConverter
-from dddmvc.conversion.source import Convert, Source, Wave
+from dddmvc.conversion.source import Convert, SourceAudio, Wave
 from dddmvc.diffusion.sampling import Sampling
 from dddmvc.evaluation.settings import check, parameters
 from dddmvc.features.mel import log_mel
@@ -123,7 +123,7 @@ class CopySynthesis:
     def prepare(self, references: Sequence[Path], source_speech: Sequence[Path]) -> Convert:
         @torch.no_grad()
         def copy(path: Path) -> Wave:
-            source = Source.read(path, self.converter.features.pitch_tracker)
+            source = SourceAudio.read(path, self.converter.features.pitch_tracker)
             mel = source.map(lambda wave, _: log_mel(wave), progress=False)
             return mel.render(source.contour, self.converter.vocoder, torch.Generator())
 

@@ -1,6 +1,7 @@
 """Phone alignments, from the TextGrid files that the Montreal Forced Aligner writes."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -35,15 +36,16 @@ def read_phones(path: Path) -> list[tuple[float, float, str]]:
 def frame_phones(folder: Path, recordings: Sequence[tuple[Path, int]]) -> list[NDArray[np.int16]]:
     """A number for the phone in each frame of each (recording, frames), and 0 where it is unknown.
 
-    A recording's alignment has its name. Of several, it is the one whose folders are most like its own.
+    A recording's alignment has its name and, where that name recurs, its folder's name too.
     """
     grids: dict[str, list[Path]] = {}
     for path in sorted(folder.rglob("*.[Tt]ext[Gg]rid")):
         grids.setdefault(path.stem, []).append(path)
     numbers, labelled = {_UNKNOWN: 0} | dict.fromkeys(_SILENCE, 1), []
+    uses = Counter(recording.stem for recording, _ in recordings)
     for recording, frames in recordings:
         labelled.append(labels := np.zeros(frames, np.int16))
-        grid = _nearest(recording, grids.get(recording.stem, []))
+        grid = _nearest(recording, grids.get(recording.stem, []), uses[recording.stem] > 1)
         for start, end, phone in read_phones(grid) if grid else ():
             if (number := numbers.setdefault(phone, len(numbers))) >= MAX_PHONES:
                 raise InputError(f"{folder}: its alignments have over {MAX_PHONES} different phones")
@@ -53,9 +55,9 @@ def frame_phones(folder: Path, recordings: Sequence[tuple[Path, int]]) -> list[N
     return labelled
 
 
-def _nearest(recording: Path, grids: list[Path]) -> Path | None:
+def _nearest(recording: Path, grids: list[Path], recurs: bool) -> Path | None:
     for depth in range(1, len(recording.parts)):
-        if len(grids) < 2:
+        if len(grids) < 2 and not (recurs and depth == 1):
             break
         grids = [grid for grid in grids if grid.parent.parts[-depth:] == recording.parent.parts[-depth:]]
     return grids[0] if grids else None

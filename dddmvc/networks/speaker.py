@@ -91,6 +91,7 @@ class SpeakerEncoder(nn.Module):
             other's before they are pooled.
         alpha: The forward weight, or its starting value. β starts at 1 − α.
         dropout: In the style encoder.
+        time_reversal: False runs the second branch forward too, as a control with the same parameters.
     """
 
     needs_wave = False
@@ -103,11 +104,12 @@ class SpeakerEncoder(nn.Module):
         fusion: Fusion = "cross_attention",
         alpha: float = 0.5,
         dropout: float = 0.1,
+        time_reversal: bool = True,
     ) -> None:
         super().__init__()
         if fusion not in get_args(Fusion):
             raise InputError(f"fusion {fusion!r} is not one of {', '.join(get_args(Fusion))}")
-        self.width, self.fusion = width, fusion
+        self.width, self.fusion, self.time_reversal = width, fusion, time_reversal
         self.encoder: nn.Module = StyleEncoder(width, attention_layers, dropout)
         alpha = {"forward": 1.0, "reversed": 0.0}.get(fusion, alpha)
         self.weights = torch.tensor([alpha, 1 - alpha])
@@ -130,21 +132,21 @@ class SpeakerEncoder(nn.Module):
         alpha, beta = self.weights.detach()
         return {"alpha": alpha, "beta": beta, "alpha_share": alpha / (alpha + beta)}
 
-    def _reversed(self, signal: Tensor, mask: Tensor) -> Tensor:
-        return reverse(signal.flip(-1) if self.needs_wave else signal, mask)
+    def _reversed(self, frames: Tensor, mask: Tensor, samples: bool = False) -> Tensor:
+        return reverse(frames.flip(-1) if samples else frames, mask) if self.time_reversal else frames
 
     def _fused(self, signal: Tensor, mask: Tensor) -> Tensor:
         frames: Tensor
         if self.fusion == "forward":
             frames = self.encoder(signal, mask)
         elif self.fusion == "reversed":
-            frames = reverse(self.encoder(self._reversed(signal, mask), mask), mask)
+            frames = self._reversed(self.encoder(self._reversed(signal, mask, self.needs_wave), mask), mask)
         else:
             masks = mask.repeat(2, 1)
-            both = self.encoder(torch.cat([signal, self._reversed(signal, mask)]), masks)
+            both = self.encoder(torch.cat([signal, self._reversed(signal, mask, self.needs_wave)]), masks)
             if self.fusion == "cross_attention":
                 both = both + self.cross_attention(both, both.roll(len(mask), 0), masks)
             forward, backward = both.chunk(2)
             alpha, beta = self.weights
-            frames = alpha * forward + beta * reverse(backward, mask)
+            frames = alpha * forward + beta * self._reversed(backward, mask)
         return frames

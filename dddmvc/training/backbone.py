@@ -123,7 +123,8 @@ class BackboneTraining(Training[Trainable]):
     @cached_property
     def _encoder(self) -> ContentEncoder:
         """As a cached property it is no submodule, so it stays out of checkpoints and DDP."""
-        return ContentEncoder(self.data.features).for_device(self.device, self.in_bfloat16)
+        with torch.random.fork_rng([]):  # A resumed run loads it in another step.
+            return ContentEncoder(self.data.features).for_device(self.device, self.in_bfloat16)
 
     def _survey_batches(self) -> Iterator[Batch]:
         """The first crops of the training data, unwarped, and the same on every rank."""

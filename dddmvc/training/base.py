@@ -42,7 +42,7 @@ class Training(LightningModule, Generic[Network]):
         self.inherited_speakers: list[str] = []
         self.inherited_bfloat16 = False
         self._generator = torch.Generator()
-        self._bad_steps = torch.zeros((), dtype=torch.long)
+        self._bad_steps = self._unreported = torch.zeros((), dtype=torch.long)
         self._warm_from: tuple[int, float] | None = None
 
     def average_afresh(self) -> None:
@@ -145,20 +145,33 @@ class Training(LightningModule, Generic[Network]):
         parameters = [parameter for parameter in self.parameters() if parameter.grad is not None]
         norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])  # type: ignore[misc]
         bad = ~norm.isfinite()
-        self._bad_steps = (self._bad_steps + 1) * bad
+        self._bad_steps, self._unreported = (self._bad_steps + 1) * bad, self._unreported + bad
         on_device = optimizer.defaults["fused"] and not self.optimisation.muon
         if on_device:
             vars(optimizer)["found_inf"] = bad.float()  # The fused kernel then leaves everything as it is.
-        if (self._logging or not on_device) and (count := int(self._bad_steps)):
-            if count >= MAX_BAD_STEPS:
-                raise FloatingPointError(f"the gradient was not finite for {count} steps in a row")
-            log.warning("Step %d is skipped: its gradient is not finite", self.global_step)
+        if (self._logging or not on_device) and self._report_bad_steps():
             optimizer.zero_grad()
         elif self.optimisation.clip_norm:
             nn.utils.clip_grads_with_norm_(parameters, self.optimisation.clip_norm, norm)
         self.log_dict(
             {"train/grad_norm": norm, "train/lr": norm.new_full((), optimizer.param_groups[0]["lr"])}
         )
+
+    def _report_bad_steps(self) -> bool:
+        """Whether the present step is one. It waits for the device."""
+        in_a_row, unreported = int(self._bad_steps), int(self._unreported)
+        self._unreported = torch.zeros_like(self._unreported)
+        if in_a_row >= MAX_BAD_STEPS:
+            raise FloatingPointError(f"the gradient was not finite for {in_a_row} steps in a row")
+        if earlier := unreported - bool(in_a_row):
+            log.warning(
+                "Skipped %d of the steps before %d: their gradients were not finite",
+                earlier,
+                self.global_step,
+            )
+        if in_a_row:
+            log.warning("Step %d is skipped: its gradient is not finite", self.global_step)
+        return bool(in_a_row)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)

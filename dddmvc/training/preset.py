@@ -14,7 +14,7 @@ from dddmvc.training.checkpoints import Saved
 from dddmvc.training.options import Launch
 from dddmvc.training.stage import Stage, kind_of, stage_classes, trained_class
 from dddmvc.training.trainer import check_flags
-from dddmvc.weights.migration import upgraded_settings
+from dddmvc.weights.migration import upgraded_name, upgraded_settings
 from dddmvc.weights.parts import KINDS, has_part, model_folder
 
 SOURCES = ("init", "parts", "ckpt_path")
@@ -54,6 +54,7 @@ def plan(launch: Launch, words: Sequence[str] = (), data_class: type[SpeechData]
     `words` are overrides as typed on a command line. Any of `model` reach only the last stage.
     """
     files, run = [read_config(name) for name in launch.config], _run(launch)
+    words = [*map(upgraded_name, words)]
     classes = {name: trained_class(name, own) for name, own in files[0].get("stages", {}).items()}
     kinds = {name: kind_of(trained) for name, trained in classes.items()}
     files[0] = {key: value for key, value in files[0].items() if key not in SOURCES}
@@ -64,9 +65,13 @@ def plan(launch: Launch, words: Sequence[str] = (), data_class: type[SpeechData]
             own = (file.get("stages", {}).get(key, {}) for key in dict.fromkeys([kinds[name], name]))
             layers += filter(None, [{k: v for k, v in file.items() if k != "stages"}, *own])
         last = name == chosen[-1]
-        layers += [_nested(k, v) for k, v in launch.settings.items() if last or not k.startswith("model")]
+        layers += [
+            _nested(upgraded_name(k), v)
+            for k, v in launch.settings.items()
+            if last or not k.startswith("model")
+        ]
         run.stages.append(
-            Stage.parse(name, classes[name], data_class, layers, [*words] if last else _without_model(words))
+            Stage.parse(name, classes[name], data_class, layers, words if last else _without_model(words))
         )
         check_flags(run.stages[-1].config.trainer.as_dict())
     return run

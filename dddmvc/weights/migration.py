@@ -1,5 +1,6 @@
 """Opening what format 1 stored. It knew only the DDDM, whose pitch VQ-VAE had a file of its own."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,11 @@ def upgraded_settings(settings: dict[str, Any]) -> dict[str, Any]:
         settings["data"].setdefault("test_sets", True)
         return {"stage": stage, "part": BACKBONE if stage == OLD_KIND else stage} | settings
     return settings
+
+
+def upgraded_name(setting: str) -> str:
+    """A dotted name, or a word of a command line that starts with one."""
+    return re.sub(r"^((--)?data\.cropping\.)disguise\b", r"\1warp", setting)
 
 
 def _renamed(tree: Any, within: str = "") -> Any:
