@@ -31,6 +31,10 @@ class Timer(Callback):
         if self.whole is not None:
             slow_down(pl_module)
 
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.whole is not None:
+            del vars(pl_module)["_encoder"]  # The steps are over, and validation needs the usual one.
+
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
