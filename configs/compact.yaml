@@ -1,8 +1,8 @@
-# The bundled model's recipe.
+# The bundled model's recipe. It trains on a CPU.
 data:
   features:
-    encoder: openai/whisper-base
-    block: 5
+    encoder: facebook/wav2vec2-base-960h
+    block: 8
     pitch_tracker: swiftf0
   validation_speakers: 80
 
@@ -20,73 +20,64 @@ stages:
     model:
       network:
         class_path: GlottalVocoder
-        init_args: {sample_rate: 24000, width: 384, blocks: 5, fine_width: 192, fine_blocks: 3}
+        init_args: {sample_rate: 24000, width: 256, blocks: 4, fine_width: 96, fine_blocks: 2}
       resolutions: [[96, 24, 16], [192, 48, 40], [768, 192, 128], [1536, 384, 160]]
       energy_score: true
       mel_weight: 20.0
-      discriminator: {width: 32, n_ffts: [192, 512, 1280], exponent: 0.3}
-      feature_weight: 0.0
       optimisation: &muon
-        lr: 1.5e-3
+        lr: 2.0e-3
         betas: [0.8, 0.99]
         weight_decay: 0.02
         muon: true
         warmup_steps: 100
-        decay_share: 0.5
+        decay_share: 0.7
         final_lr_ratio: 0.02
         clip_norm: 20.0
-        ema_decay: 0.998
+        ema_decay: 0.995
     data:
-      batch_size: 24
-      cropping: {frames: 40, balance_speakers: true, balance_exponent: 0.75}
-    trainer: {max_steps: 12000, val_check_interval: 1000}
+      batch_size: 10
+      cropping: {frames: 24, balance_speakers: true, balance_exponent: 0.75}
+    trainer: {max_steps: 5000, val_check_interval: 1000}
 
   dddm:
     model:
       network:
-        restorer:
-          class_path: Restorer
-          init_args: {width: 192, blocks: 4, style_width: 192, noise_floor: -6.7}
-        speaker_encoder: {width: 192, attention_layers: 2, fusion: cross_attention, dropout: 0.0}
+        speaker_encoder: {width: 128, attention_layers: 2, fusion: cross_attention, dropout: 0.0}
         source_prior:
           class_path: ConvSourcePrior
-          init_args: {width: 128, blocks: 2, style_width: 192}
+          init_args: {width: 96, blocks: 2}
         filter_prior:
           class_path: ConvFilterPrior
-          init_args: {width: 384, blocks: 7, attend_before: [1, 3, 5], style_width: 192}
-        source_denoiser:
+          init_args: {width: 256, blocks: 5, attend_before: [1, 3]}
+        source_denoiser: &denoiser
           class_path: ConvDenoiser
-          init_args: {width: 128, blocks: 3, attend_before: [1], style_width: 192}
-        filter_denoiser:
-          class_path: ConvDenoiser
-          init_args: {width: 320, blocks: 6, attend_before: [1, 3], style_width: 192, content_width: 512}  # Any but 0 becomes the encoder's.
+          init_args: {width: 128, blocks: 3}
+        filter_denoiser: *denoiser
         calibration:
           class_path: Calibration
-          init_args: {prior_widths: [128, 384], width: 256, trust: 2.0}
+          init_args: {prior_widths: [96, 256], width: 256, trust: 4.0}
         preconditioned: true
         steps: 6
         sampler: ml
         temperature: 0.6
-        guidance: 0.7
+        guidance: 1.5
+        exemplar_share: 0.3
       mixup: 0.15
-      calibrate_every: 2
-      damage: 0.4
-      self_conversion: true
-      content_dropout: 0.05
+      calibrate_every: 4
       optimisation:
         <<: *muon
-        lr: 2.0e-3
         betas: [0.9, 0.99]
         weight_decay: 0.05
-        decay_share: 0.75
         clip_norm: 2.0
+        decay_share: 0.75
+        ema_decay: 0.998
     data:
-      batch_size: 64
+      batch_size: 16
       cropping:
-        frames: 160
-        reference_frames: 320
-        warp: 0.7
+        frames: 128
+        reference_frames: 176
+        content: true
+        warp: 0.75
         balance_speakers: true
-        balance_exponent: 0.75
         pitch_statistics: utterance
-    trainer: {max_steps: 12000, val_check_interval: 1000}
+    trainer: {max_steps: 8800, val_check_interval: 500}

@@ -6,11 +6,10 @@ stages:
       network:
         class_path: HiFiGAN
         init_args: {width: 512}
-      discriminator: {width: 32, n_ffts: [2048, 1024, 512, 256, 128], exponent: 1.0}
+      discriminator: {width: 32}
       resolutions: [[1280, 320, 80]]
       energy_score: false
       mel_weight: 45.0
-      feature_weight: 1.0
       optimisation:
         lr: 2.0e-4
         betas: [0.8, 0.99]

@@ -136,7 +136,7 @@ def tiny_data(folder, encoder, corpus):
 
 
 def tiny_arguments(folder, encoder, corpus):
-    """The compact preset with an overlay that shrinks everything in it."""
+    """The compact preset and `robust`, with an overlay that shrinks everything in it."""
     small = {"width": 16, "style_width": 16}
     reader = small | {"blocks": 2}
     denoiser = {"init_args": small | {"blocks": 2}}
@@ -170,7 +170,7 @@ def tiny_arguments(folder, encoder, corpus):
         },
     }
     (folder / "tiny.yaml").write_text(yaml.safe_dump(overlay))
-    return ["--config", "compact", "--config", str(folder / "tiny.yaml")]
+    return ["--config", "compact", "--config", "robust", "--config", str(folder / "tiny.yaml")]
 
 
 STAGES = ("pitch", "vocoder", "dddm")

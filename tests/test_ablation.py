@@ -28,7 +28,11 @@ def write_grid(folder, **grid):
 
 
 def test_ablate_trains_scores_and_skips_what_is_done(tiny, trained, pairs, tmp_path, scorers, monkeypatch):
-    base = {"train.config": f"compact,{tiny[-1]}", "train.parts": str(trained), "train.trainer.max_steps": 2}
+    base = {
+        "train.config": f"compact,robust,{tiny[-1]}",
+        "train.parts": str(trained),
+        "train.trainer.max_steps": 2,
+    }
     runs = [
         {"name": "forward", "train.model.network.speaker_encoder.fusion": "forward", "seed": [0, 1]},
         {"system.steps": [0, 2]},
@@ -91,7 +95,7 @@ def test_runs_are_keyed_on_the_contents_of_all_that_they_read(tiny, trained, cor
     source, overlay = shutil.copy(speech / "speaker0" / "2.wav", tmp_path), tmp_path / "overlay.yaml"
     overlay.write_text("data: {validation_batches: 2}")
     pairs = write_pairs(tmp_path / "p.csv", {"source": source, "reference": corpus / "speaker1" / "2.wav"})
-    training = {"train.config": f"compact,{tiny[-1]},{overlay}", "train.parts": str(parts)}
+    training = {"train.config": f"compact,robust,{tiny[-1]},{overlay}", "train.parts": str(parts)}
     grid = write_grid(
         tmp_path, runs=[{"name": "new"} | training, {"name": "old", "system.model": str(model)}]
     )

@@ -18,6 +18,7 @@ from dddmvc.backbones.dddm import (
     WaveNetFilterPrior,
     WaveNetSourcePrior,
 )
+from dddmvc.backbones.dddm.exemplars import exemplars
 from dddmvc.backbones.dddm.model import DDDM
 from dddmvc.backbones.dddm.priors import Attributes
 from dddmvc.features.content import ContentEncoder
@@ -253,3 +254,9 @@ def test_guidance_is_refused_where_it_would_do_nothing():
     compact.sampling = compact.sampling.changed(guidance=1)
     with pytest.raises(InputError, match="with mixup 0"):
         compact.losses(batch_of([4], None), mixup=0)
+
+
+def test_exemplars_are_the_same_sounds_in_the_references_voice():
+    sounds, voices = 3 * torch.randn(6, 12), 5 * torch.randn(2, 12)
+    said, known = sounds.flip(0) + voices[0], sounds.repeat(4, 1) + voices[1]
+    torch.testing.assert_close(exemplars(said[None], known[None])[0], sounds.flip(0) + voices[1])

@@ -32,7 +32,6 @@ class VocoderTraining(Training[Vocoder]):
     mel_weight: Of that loss.
     energy_score: Make that loss the energy score (Gritsenko et al., 2020), which draws the output twice
         and rewards the distance between the two. A plain distance prefers a buzz to any noise.
-    feature_weight: Of the feature-matching loss.
     """
 
     kind = "vocoder"
@@ -46,12 +45,11 @@ class VocoderTraining(Training[Vocoder]):
         resolutions: tuple[tuple[int, int, int], ...] = ((1280, 320, 80),),
         mel_weight: float = 45.0,
         energy_score: bool = False,
-        feature_weight: float = 1.0,
     ) -> None:
         super().__init__(network, optimisation)
         self.discriminator, self.frames = discriminator, frames
         self.resolutions, self.energy_score = resolutions, energy_score
-        self.weights = {"mel": mel_weight, "feature_matching": feature_weight}
+        self.mel_weight = mel_weight
 
     def setup(self, stage: str) -> None:
         if self.data.cropping.warp:
@@ -70,7 +68,7 @@ class VocoderTraining(Training[Vocoder]):
         terms = {"mel": torch.stack(distances).mean()}
         if self.discriminator is not None:
             terms |= _adversarial(self.discriminator, waves[0].detach(), waves[1])
-        weighted = [self.weights.get(name, 1.0) * term for name, term in terms.items()]
+        weighted = [self.mel_weight * term if name == "mel" else term for name, term in terms.items()]
         return terms | {"loss": torch.stack(weighted).sum()}
 
     def _voiced(self, network: Vocoder, batch: Tensors, draws: int = 1) -> Tensor:

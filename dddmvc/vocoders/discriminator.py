@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
 
-from dddmvc.audio.level import WORKING_LEVEL
 from dddmvc.vocoders.hifigan import SLOPE
 
 Maps = list[list[Tensor]]
@@ -14,9 +13,9 @@ Maps = list[list[Tensor]]
 
 
 class _Scale(nn.Module):
-    def __init__(self, n_fft: int, width: int, exponent: float) -> None:
+    def __init__(self, n_fft: int, width: int) -> None:
         super().__init__()
-        self.n_fft, self.exponent = n_fft, exponent
+        self.n_fft = n_fft
         convs = [
             nn.Conv2d(2, width, (3, 9), padding=(1, 4)),
             *(nn.Conv2d(width, width, (3, 9), (1, 2), (d, 4), (d, 1)) for d in (1, 2, 4)),
@@ -30,9 +29,6 @@ class _Scale(nn.Module):
         spectrum = torch.stft(
             wave, self.n_fft, window=window / window.norm(), center=False, return_complex=True
         )
-        if self.exponent != 1:
-            power = spectrum.real.square() + spectrum.imag.square() + 1e-8
-            spectrum = spectrum * (power / WORKING_LEVEL**2) ** ((self.exponent - 1) / 2) / WORKING_LEVEL
         maps = [rearrange(torch.view_as_real(spectrum), "b f t c -> b c t f")]
         for conv in self.convs:
             maps.append(F.leaky_relu(conv(maps[-1]), SLOPE))
@@ -40,17 +36,9 @@ class _Scale(nn.Module):
 
 
 class MultiScaleSTFTDiscriminator(nn.Module):
-    """Args:
-    width: Channels.
-    n_ffts: Each scale's FFT size.
-    exponent: Of the magnitudes. Below 1, quiet sounds and the upper band count early in training.
-    """
-
-    def __init__(
-        self, width: int = 32, n_ffts: tuple[int, ...] = (2048, 1024, 512, 256, 128), exponent: float = 1.0
-    ) -> None:
+    def __init__(self, width: int = 32, n_ffts: tuple[int, ...] = (2048, 1024, 512, 256, 128)) -> None:
         super().__init__()
-        self.scales = nn.ModuleList(_Scale(n_fft, width, exponent) for n_fft in n_ffts)
+        self.scales = nn.ModuleList(_Scale(n_fft, width) for n_fft in n_ffts)
 
     def forward(self, wave: Tensor) -> Maps:
         return [scale(wave) for scale in self.scales]

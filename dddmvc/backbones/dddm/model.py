@@ -11,6 +11,7 @@ from dddmvc.backbones.base import Backbone, noise_like
 from dddmvc.backbones.batch import Batch, Speech, take
 from dddmvc.backbones.dddm.adaptation import fit_priors
 from dddmvc.backbones.dddm.calibration import Calibration
+from dddmvc.backbones.dddm.exemplars import exemplars
 from dddmvc.backbones.dddm.priors import Attributes, Prior
 from dddmvc.backbones.dddm.restorer import Restorer
 from dddmvc.backbones.dddm.self_conversion import self_converted
@@ -36,6 +37,8 @@ class DDDM(Backbone[Style]):
         that velocity's error, which does not reach the priors.
     restorer: Cleans the reference before anything else reads it.
     pitch: Turns F0 into codes. By default, the one that the `pitch` stage trained.
+    exemplar_share: When converting, this share of each content frame is taken from its nearest in the
+        reference. More gives a closer voice, and loses words.
     """
 
     stage = "dddm"
@@ -53,13 +56,14 @@ class DDDM(Backbone[Style]):
         preconditioned: bool = False,
         restorer: Restorer | None = None,
         pitch: PitchVQVAE | None = None,
+        exemplar_share: float = 0.0,
         **sampling: Any,
     ) -> None:
         super().__init__(speaker_encoder, **sampling)
         self.source_prior, self.filter_prior = source_prior, filter_prior
         self.source_denoiser, self.filter_denoiser = source_denoiser, filter_denoiser
         self.calibration, self.preconditioned = calibration, preconditioned
-        self.restorer, self.pitch = restorer, pitch
+        self.restorer, self.pitch, self.exemplar_share = restorer, pitch, exemplar_share
         self.needs_pitch = source_prior.needs_pitch
         self.guides = any(denoiser.told_of_mixup for denoiser in self.denoisers)
 
@@ -67,6 +71,9 @@ class DDDM(Backbone[Style]):
         return self.style_of(self._restored(reference), self.attributes(reference), wave=reference.wave)
 
     def convert(self, speech: Speech, style: Style, how: Sampling, generator: torch.Generator) -> Tensor:
+        if self.exemplar_share:
+            nearest = exemplars(speech.content, style.content)
+            speech = speech._replace(content=speech.content.lerp(nearest, self.exemplar_share))
         priors = self.priors(self.attributes(speech), style)
         if how.steps == 0:
             return priors.sum(0)
