@@ -3,15 +3,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dddmvc import networks
+from dddmvc import vocoders
 from dddmvc.features.mel import power_spectrum
 from dddmvc.training.vocoder import VocoderTraining
 from dddmvc.vocoders.synthesis import filtered, pulse_train
 from tests.test_model import shaken
 
 SMALL = {
-    "harmonic": lambda: networks.HarmonicNoiseVocoder(width=16, blocks=2),
-    "glottal": lambda: networks.GlottalVocoder(width=16, blocks=2, fine_width=8, fine_blocks=1, bands=16),
+    "harmonic": lambda: vocoders.HarmonicNoiseVocoder(width=16, blocks=2),
+    "glottal": lambda: vocoders.GlottalVocoder(width=16, blocks=2, fine_width=8, fine_blocks=1, bands=16),
 }
 
 
@@ -42,7 +42,7 @@ def test_the_vocoders_chunks_join_without_a_seam(kind, monkeypatch):
     assert (joined - whole).abs().max() < 1e-3 * whole.abs().max()
 
 
-class Fixed(networks.GlottalVocoder):
+class Fixed(vocoders.GlottalVocoder):
     """Plays `sound(noise)` whatever it is given."""
 
     def forward(self, frames, contour, noise, phase=0.0):
