@@ -272,7 +272,9 @@ def test_ambiguous_pairs_files_name_the_cause(tmp_path, data, cause):
         read_pairs(tmp_path / "p.csv")
 
 
-def test_converting_needs_neither_torchaudio_nor_transformers():
+def test_converting_needs_neither_torchaudio_nor_transformers(tmp_path):
     blocked = "import sys; sys.modules['torchaudio'] = sys.modules['transformers'] = None"
-    modules = "dddmvc.conversion.jobs, dddmvc.conversion.converter, linear_baselines.converter"
-    assert python("-c", f"{blocked}; import {modules}").returncode == 0
+    code = f"{blocked}; import linear_baselines.converter; from dddmvc.cli import main; main(sys.argv[1:])"
+    files = f"--source={SOURCE}", f"--reference={REFERENCE}", f"--output={tmp_path / 'out.wav'}"
+    result = python("-c", code, "convert", *files)
+    assert result.returncode == 0, result.stderr

@@ -22,9 +22,23 @@ def test_the_cut_encoder_gives_the_whole_models_hidden_state(tmp_path, kind, sta
     encoder = ContentEncoder(Features(str(folder), 2)).train()
     whole = transformers.AutoModel.from_pretrained(folder)
     expected = whole(F.pad(wave, (40, 40), mode="reflect"), output_hidden_states=True).hidden_states[2]
-    assert len(encoder.model.encoder.layers) == 2
+    assert len(encoder.model.layers) == 2
     assert expected.shape == (1, 32, 32)
     torch.testing.assert_close(encoder(wave), expected)
+
+
+def test_weights_open_as_xls_r_publishes_them(tiny_encoder, tmp_path):
+    """A pickle of the pre-training model, with the old names for weight norm."""
+    old = {"parametrizations.weight.original0": "weight_g", "parametrizations.weight.original1": "weight_v"}
+    tensors = {"quantizer.codevectors": torch.zeros(1)}
+    for name, tensor in transformers.AutoModel.from_pretrained(tiny_encoder).state_dict().items():
+        for new, former in old.items():
+            name = name.replace(new, former)
+        tensors[f"wav2vec2.{name}"] = tensor
+    torch.save(tensors, tmp_path / "pytorch_model.bin")
+    (tmp_path / "config.json").write_bytes((tiny_encoder / "config.json").read_bytes())
+    ours, theirs = (ContentEncoder(Features(str(f), 2))(hum(0.64)[None]) for f in (tmp_path, tiny_encoder))
+    assert torch.equal(ours, theirs)
 
 
 def test_the_encoder_does_not_hear_padding(tiny_encoder):

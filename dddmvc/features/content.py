@@ -16,6 +16,7 @@ from dddmvc.features import whisper
 from dddmvc.features.hub import model_file, unreadable
 from dddmvc.features.mel import istft, mirrored, power_spectrum, stft
 from dddmvc.features.settings import Features
+from dddmvc.features.wav2vec2 import Wav2Vec2
 
 EDGE = 40
 """Samples reflected at each end, so that the 400-sample window yields exactly L / 320 frames."""
@@ -34,17 +35,16 @@ class ContentEncoder(nn.Module):
         super().__init__()
         name, blocks = features.encoder, features.block
         config = json.loads(model_file(name, "config.json").read_bytes())
-        reads_spectra = config.get("model_type") == "whisper"
-        if blocks > config.get("encoder_layers" if reads_spectra else "num_hidden_layers", blocks):
+        if blocks > config.get("encoder_layers", config.get("num_hidden_layers", blocks)):
             raise SettingError(f"content encoder {name}: it has fewer than {blocks} blocks")
-        model: Any = whisper.Whisper(name, config, blocks) if reads_spectra else _wave_model(name, blocks)
-        self.width: int = model.width if reads_spectra else model.config.hidden_size
-        self.model, self.reads_spectra = model, reads_spectra
+        kinds = {"whisper": whisper.Whisper, "wav2vec2": Wav2Vec2}
+        model: Any = kinds.get(config.get("model_type"), _Transformers)(name, config, blocks)
+        self.width: int = model.width
+        self.model = model
+        self.reads_spectra = isinstance(self.model, whisper.Whisper)
         self.requires_grad_(False).eval()
 
     def for_device(self, device: torch.device, bfloat16: bool) -> Self:
-        if bfloat16 and device.type == "cpu" and not self.reads_spectra:
-            self.model.set_attn_implementation("eager")  # The fused CPU kernel is slower here.
         return self.to(device, torch.bfloat16 if bfloat16 else torch.float32)
 
     def train(self, mode: bool = True) -> Self:
@@ -61,37 +61,21 @@ class ContentEncoder(nn.Module):
             hidden: Tensor = self.model(power, mask)
             return hidden.float()
         if lengths is None:
-            last: Tensor = self.model(mirrored(wave, EDGE).to(weight.dtype)).last_hidden_state
-            return last.float()
-        config = self.model.config
-        if (
-            config.model_type == "wav2vec2"
-            and config.feat_extract_norm == "layer"
-            and config.do_stable_layer_norm
-        ):
-            return self._in_one_pass(wave, lengths)
+            whole: Tensor = self.model(mirrored(wave, EDGE).to(weight.dtype))
+            return whole.float()
+        if self.model.takes_mask:
+            return self._in_one_pass(wave.to(weight.dtype), lengths)
         content = wave.new_zeros(len(wave), wave.shape[1] // HOP, self.width)
         for length in lengths.unique().tolist():
             content[lengths == length, :length] = self(wave[lengths == length, : length * HOP])
         return content
 
     def _in_one_pass(self, wave: Tensor, lengths: Tensor) -> Tensor:
-        """XLS-R normalises frame by frame, so a mask keeps the padding out, and every batch has one shape."""
-        model, mask = self.model, frame_mask(lengths, wave.shape[1] // HOP)
-        last = lengths[:, None] * HOP - 1
+        """Each item is mirrored at its own end, so that every batch has one shape."""
+        mask, last = frame_mask(lengths, wave.shape[1] // HOP), lengths[:, None] * HOP - 1
         place = torch.arange(-EDGE, wave.shape[1] + EDGE, device=wave.device).abs()
-        wave = wave.gather(1, (last - (last - place).abs()).clamp(min=0)).to(model.dtype)
-        hidden: Tensor = model.feature_projection(model.feature_extractor(wave).mT)[0] * mask[..., None]
-        hidden = hidden + model.encoder.pos_conv_embed(hidden)
-        bias = (
-            torch.where(mask, 0.0, -torch.inf)
-            .to(hidden.dtype)[:, None, None]
-            .expand(-1, 1, mask.shape[1], -1)
-        )
-        for layer in model.encoder.layers:
-            result = layer(hidden, attention_mask=bias)
-            hidden = result[0] if isinstance(result, tuple) else result
-        content: Tensor = hidden.float() * mask[..., None]
+        wave = wave.gather(1, (last - (last - place).abs()).clamp(min=0))
+        content: Tensor = self.model(wave, mask).float() * mask[..., None]
         return content
 
     @torch.no_grad()
@@ -107,6 +91,21 @@ class ContentEncoder(nn.Module):
         """(L,) of any length -> (T, D), twenty seconds at a time."""
         parts = chunks(len(wave) // HOP, CHUNK, CONTEXT)
         return torch.cat([self(wave[None, part.scaled().read])[0, part.keep] for part in parts])
+
+
+class _Transformers(nn.Module):
+    """WavLM, and the other relatives of wav2vec 2.0 that transformers has."""
+
+    takes_mask = False
+
+    def __init__(self, name: str, config: dict[str, Any], blocks: int) -> None:
+        super().__init__()
+        self.model, self.width = _wave_model(name, blocks), config["hidden_size"]
+        self.layers = self.model.encoder.layers
+
+    def forward(self, wave: Tensor) -> Tensor:
+        hidden: Tensor = self.model(wave).last_hidden_state
+        return hidden
 
 
 def _wave_model(name: str, blocks: int) -> Any:

@@ -7,41 +7,26 @@ import re
 from typing import Any
 
 import torch
-from einops import rearrange
-from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dddmvc.audio.frames import SAMPLE_RATE, chunks
-from dddmvc.features.hub import model_file
+from dddmvc.features.hub import load_published, published_tensors
 from dddmvc.features.mel import triangles
+from dddmvc.features.transformer import SelfAttention
 
 N_FFT, STEP = 400, 160
 WINDOW, CONTEXT = 280, 20
 """Frames encoded at once, and on either side of them. Together, they are as long as training's references."""
 
 
-class _Attention(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.q_proj, self.v_proj, self.out_proj = (nn.Linear(width, width) for _ in range(3))
-        self.k_proj = nn.Linear(width, width, bias=False)
-
-    def forward(self, frames: Tensor, mask: Tensor) -> Tensor:
-        q, k, v = (
-            rearrange(project(frames), "b t (h c) -> b h t c", h=self.heads)
-            for project in (self.q_proj, self.k_proj, self.v_proj)
-        )
-        attended = F.scaled_dot_product_attention(q, k, v, mask[:, None, None])
-        result: Tensor = self.out_proj(rearrange(attended, "b h t c -> b t (h c)"))
-        return result
-
-
 class _Block(nn.Module):
     def __init__(self, width: int, heads: int, hidden: int) -> None:
         super().__init__()
-        self.self_attn_layer_norm, self.self_attn = nn.LayerNorm(width), _Attention(width, heads)
+        self.self_attn_layer_norm, self.self_attn = (
+            nn.LayerNorm(width),
+            SelfAttention(width, heads, key_bias=False),
+        )
         self.final_layer_norm = nn.LayerNorm(width)
         self.fc1, self.fc2 = nn.Linear(width, hidden), nn.Linear(hidden, width)
 
@@ -62,10 +47,9 @@ class Whisper(nn.Module):
             self.conv1 = nn.Conv1d(config["num_mel_bins"], self.width, 3, padding=1)
             self.conv2 = nn.Conv1d(self.width, self.width, 3, 2, padding=1)
             self.layers = nn.ModuleList(_Block(self.width, heads, hidden) for _ in range(blocks))
-        with safe_open(model_file(name, "model.safetensors"), "pt") as file:
-            names = {re.sub(r"^(model\.)?encoder\.", "", key): key for key in file.keys()}  # noqa: SIM118
-            self.load_state_dict({own: file.get_tensor(names[own]) for own in self.state_dict()}, assign=True)
-            self.positions = nn.Buffer(file.get_tensor(names["embed_positions.weight"]))
+        tensors = {re.sub(r"^(model\.)?encoder\.", "", key): t for key, t in published_tensors(name).items()}
+        load_published(self, name, tensors)
+        self.positions = nn.Buffer(tensors["embed_positions.weight"])
         self._filters = _slaney_filters(config["num_mel_bins"])
 
     def log_mel(self, power: Tensor) -> Tensor:

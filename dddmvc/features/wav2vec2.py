@@ -1,0 +1,108 @@
+"""wav2vec 2.0 and XLS-R.
+
+It reads the published weights itself, since importing transformers takes longer than a conversion.
+"""
+
+import re
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dddmvc.features.hub import load_published, published_tensors
+from dddmvc.features.transformer import SelfAttention
+
+_RENAMED = {
+    r"^(wav2vec2\.)?(encoder\.|feature_extractor\.|feature_projection\.(?=projection))?": "",
+    r"^feature_projection\.layer_norm": "projection_norm",
+    r"feed_forward\.": "",
+    r"^pos_conv_embed\.conv": "positions",
+    r"parametrizations\.weight\.original0": "weight_g",
+    r"parametrizations\.weight\.original1": "weight_v",
+}
+
+
+class _Conv(nn.Module):
+    def __init__(self, config: dict[str, Any], index: int) -> None:
+        super().__init__()
+        inputs, width = [1, *config["conv_dim"]][index : index + 2]
+        kernel, stride = config["conv_kernel"][index], config["conv_stride"][index]
+        self.conv = nn.Conv1d(inputs, width, kernel, stride, bias=config["conv_bias"])
+        self.by_frame = config["feat_extract_norm"] == "layer"
+        over_time = nn.Identity() if index else nn.GroupNorm(width, width)
+        self.layer_norm = nn.LayerNorm(width) if self.by_frame else over_time
+
+    def forward(self, signal: Tensor) -> Tensor:
+        signal = self.conv(signal)
+        return F.gelu(self.layer_norm(signal.mT).mT if self.by_frame else self.layer_norm(signal))
+
+
+class _Block(nn.Module):
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__()
+        width, hidden = config["hidden_size"], config["intermediate_size"]
+        self.norm_first = config["do_stable_layer_norm"]
+        self.attention = SelfAttention(width, config["num_attention_heads"], key_bias=True)
+        self.layer_norm, self.final_layer_norm = (
+            nn.LayerNorm(width, config["layer_norm_eps"]) for _ in range(2)
+        )
+        self.intermediate_dense, self.output_dense = nn.Linear(width, hidden), nn.Linear(hidden, width)
+
+    def forward(self, frames: Tensor, mask: Tensor | None) -> Tensor:
+        if self.norm_first:
+            frames = frames + self.attention(self.layer_norm(frames), mask)
+            return frames + self._feed_forward(self.final_layer_norm(frames))
+        frames = self.layer_norm(frames + self.attention(frames, mask))
+        result: Tensor = self.final_layer_norm(frames + self._feed_forward(frames))
+        return result
+
+    def _feed_forward(self, frames: Tensor) -> Tensor:
+        result: Tensor = self.output_dense(F.gelu(self.intermediate_dense(frames)))
+        return result
+
+
+class Wav2Vec2(nn.Module):
+    """The first `blocks` blocks of the encoder that `config` describes."""
+
+    def __init__(self, name: str, config: dict[str, Any], blocks: int) -> None:
+        super().__init__()
+        self.width: int = config["hidden_size"]
+        self.takes_mask: bool = config["feat_extract_norm"] == "layer"
+        """XLS-R normalises frame by frame. The base model does so over time, padding included."""
+        channels, epsilon = config["conv_dim"][-1], config["layer_norm_eps"]
+        kernel, groups = config["num_conv_pos_embeddings"], config["num_conv_pos_embedding_groups"]
+        with torch.device("meta"):
+            self.conv_layers = nn.Sequential(*(_Conv(config, i) for i in range(len(config["conv_dim"]))))
+            self.projection_norm, self.projection = (
+                nn.LayerNorm(channels, epsilon),
+                nn.Linear(channels, self.width),
+            )
+            self.positions = nn.Conv1d(self.width, self.width, kernel, padding=kernel // 2, groups=groups)
+            # Where blocks normalise first, this norm belongs after the very last of them.
+            self.layer_norm = (
+                nn.Identity() if config["do_stable_layer_norm"] else nn.LayerNorm(self.width, epsilon)
+            )
+            self.layers = nn.ModuleList(_Block(config) for _ in range(blocks))
+        tensors = {_own_name(key): tensor for key, tensor in published_tensors(name).items()}
+        if "positions.weight_v" in tensors:
+            tensors["positions.weight"] = torch._weight_norm(
+                tensors["positions.weight_v"], tensors["positions.weight_g"], 2
+            )
+        load_published(self, name, tensors)
+
+    def forward(self, wave: Tensor, mask: Tensor | None = None) -> Tensor:
+        """(B, L + 80) -> (B, T, D)."""
+        frames: Tensor = self.projection(self.projection_norm(self.conv_layers(wave[:, None]).mT))
+        if mask is not None:
+            frames = frames * mask[..., None]
+        frames = self.layer_norm(frames + F.gelu(self.positions(frames.mT)[..., : frames.shape[1]]).mT)
+        for layer in self.layers:
+            frames = layer(frames, mask)
+        return frames
+
+
+def _own_name(key: str) -> str:
+    for pattern, replacement in _RENAMED.items():
+        key = re.sub(pattern, replacement, key)
+    return key
