@@ -52,10 +52,11 @@ class _Block(nn.Module):
     def forward(self, frames: Tensor, mask: Tensor | None) -> Tensor:
         if self.norm_first:
             frames = frames + self.attention(self.layer_norm(frames), mask)
-            return frames + self._feed_forward(self.final_layer_norm(frames))
-        frames = self.layer_norm(frames + self.attention(frames, mask))
-        result: Tensor = self.final_layer_norm(frames + self._feed_forward(frames))
-        return result
+            frames = frames + self._feed_forward(self.final_layer_norm(frames))
+        else:
+            frames = self.layer_norm(frames + self.attention(frames, mask))
+            frames = self.final_layer_norm(frames + self._feed_forward(frames))
+        return frames
 
     def _feed_forward(self, frames: Tensor) -> Tensor:
         result: Tensor = self.output_dense(F.gelu(self.intermediate_dense(frames)))
@@ -93,13 +94,14 @@ class Wav2Vec2(nn.Module):
 
     def forward(self, wave: Tensor, mask: Tensor | None = None) -> Tensor:
         """(B, L + 80) -> (B, T, D)."""
-        frames: Tensor = self.projection(self.projection_norm(self.conv_layers(wave[:, None]).mT))
+        frames = self.projection(self.projection_norm(self.conv_layers(wave[:, None]).mT))
         if mask is not None:
             frames = frames * mask[..., None]
         frames = self.layer_norm(frames + F.gelu(self.positions(frames.mT)[..., : frames.shape[1]]).mT)
         for layer in self.layers:
             frames = layer(frames, mask)
-        return frames
+        content: Tensor = frames
+        return content
 
 
 def _own_name(key: str) -> str:
