@@ -60,7 +60,7 @@ stages:
         steps: 6
         sampler: ml
         temperature: 0.6
-        guidance: 1.5
+        guidance: 0.7
         exemplar_share: 0.3
       mixup: 0.15
       calibrate_every: 4

@@ -26,7 +26,6 @@ stages:
         calibration:
           class_path: Calibration
           init_args: {prior_widths: [128, 384], width: 256, trust: 2.0}
-        guidance: 0.7
         exemplar_share: 0.0
       calibrate_every: 2
       damage: 0.4

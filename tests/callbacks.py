@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -31,7 +32,8 @@ class KillOnce(Callback):
 class PoisonRankOne(Callback):
     def on_train_batch_start(self, trainer, module, batch, batch_idx):
         if trainer.global_rank == 1 and trainer.global_step == 1:
-            batch["pitch"][:], batch["mel"][:] = torch.nan, torch.nan
+            for name in ("pitch", "mel", "wave"):
+                batch[name][:] = torch.nan
 
 
 class TerminateOnce(Callback):
@@ -43,7 +45,8 @@ class TerminateOnce(Callback):
     def on_before_backward(self, trainer, module, loss):
         if trainer.global_rank == self.rank and trainer.global_step == 1:
             for process in [os.getpid(), *(descendants(os.getpid()) if self.family else [])]:
-                os.kill(process, signal.SIGTERM)
+                with suppress(ProcessLookupError):  # A short-lived one may have ended since it was listed.
+                    os.kill(process, signal.SIGTERM)
 
 
 class RankOneMissesAFile(Callback):

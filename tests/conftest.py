@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -17,6 +18,7 @@ os.environ["WANDB_MODE"] = "disabled"
 # One thread, here and in subprocesses, so that rounding does not depend on the number of cores.
 os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell ignores it in background jobs.
 
 
 def pytest_collection_modifyitems(items):

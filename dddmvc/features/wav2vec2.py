@@ -56,7 +56,8 @@ class _Block(nn.Module):
         else:
             frames = self.layer_norm(frames + self.attention(frames, mask))
             frames = self.final_layer_norm(frames + self._feed_forward(frames))
-        return frames
+        result: Tensor = frames
+        return result
 
     def _feed_forward(self, frames: Tensor) -> Tensor:
         result: Tensor = self.output_dense(F.gelu(self.intermediate_dense(frames)))
