@@ -176,9 +176,11 @@ def test_a_key_given_twice_is_refused(tmp_path):
 )
 def test_shipped_experiments_name_real_settings(file, tmp_path):
     experiment = ablation.Experiment(tmp_path, Scorers())
-    variants = read_grid(f"experiments/{file.stem}", {"train.data.root": "speech"})
+    parts = {"train.parts": "compact"} if "train.parts" in file.read_text() else {}
+    variants = read_grid(f"experiments/{file.stem}", {"train.data.root": "speech"} | parts)
     for variant in {v.name: v for v in variants}.values():
         assert variant.protocol().utterances > 0
         assert variant.system("model").kind is variant.kind
         if variant.trains:
-            assert [stage.kind for stage in experiment.training(variant, tmp_path).stages] == ["backbone"]
+            kinds = [stage.kind for stage in experiment.training(variant, tmp_path).stages]
+            assert kinds == ["average_voice"] * variant.name.startswith("DiffVC") + ["backbone"]

@@ -34,6 +34,15 @@ def test_a_corpus_protocol_keeps_tests_out_of_what_converters_hear(tmp_path):
         Protocol(corpus=tmp_path / "speech", utterances=3).trials(tmp_path)
 
 
+def test_a_speaker_with_too_little_speech_is_left_out_by_name(tmp_path, caplog):
+    for speaker, takes in {"ann": 6, "ben": 6, "cy": 5}.items():
+        for take in range(takes):
+            save(tmp_path / "corpus" / speaker / f"{take}.wav", hum(1.5))
+    trials = Protocol(corpus=tmp_path / "corpus", targets=1, utterances=1).trials(tmp_path / "cut")
+    assert [(t.source_speaker, t.target_speaker) for t in trials] == [("ann", "ben"), ("ben", "ann")]
+    assert "Left out cy" in caplog.text
+
+
 def test_reversal_within_windows():
     wave = load(SOURCE)
     assert np.array_equal(Reversal(10).prepare([], [])(SOURCE)[160:320], wave[160:320].flip(0))

@@ -180,6 +180,21 @@ def test_a_mistake_shows_before_any_stage_trains(tiny, tmp_path, arguments, mess
     assert not list(tmp_path.iterdir())
 
 
+def test_a_gpu_that_cannot_be_used_stops_training(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    with pytest.raises(SystemExit, match="driver is too old"):
+        dddmvc("train", *tiny, "--output", tmp_path / "run", "--trainer.accelerator=auto")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_fault_in_logging_sound_shows_before_any_stage_trains(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("wandb.Audio", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        dddmvc("train", *tiny, "--output", tmp_path / "run")
+    assert not list(tmp_path.iterdir())
+
+
 def test_the_last_few_and_the_best_checkpoints_are_kept_and_can_be_gone_on_from(
     tiny, trained, tmp_path, refused
 ):

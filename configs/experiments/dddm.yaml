@@ -10,4 +10,4 @@ runs:
   - &small {name: "small, two denoisers", train.config: small-dddm}
   - {<<: *small, name: "small, priors alone", system.steps: 0}
   - {<<: *small, name: "small, one denoiser", train.model.network.source_denoiser: null}
-  - {<<: *small, name: "small, no mixup", train.model.mixup: 0}
+  - {<<: *small, name: "small, no mixup", train.model.mixup: 0, train.model.network.guidance: 0}

@@ -17,7 +17,13 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument(
         "--set", type=setting, action="append", default=[], metavar="KEY=VALUE", help="for every run"
     )
-    parser.add_argument("--gpus", nargs="+", default=[], metavar="INDEX", help="spread the runs over these")
+    parser.add_argument(
+        "--gpus",
+        nargs="+",
+        default=[],
+        metavar="INDEX",
+        help="spread the runs over these; 0,1 2,3 gives each run two",
+    )
     add_scorers(parser)
     options = parser.parse_args(arguments)
 
@@ -32,6 +38,6 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     )
     folder = options.output or Path("runs") / Path(options.file).stem
     print(
-        Experiment(folder, chosen_scorers(options), options.project).run(variants, options.gpus, options.file)
+        Experiment(folder, chosen_scorers(options), options.project, options.gpus).run(variants, options.file)
     )
     print(f"\nThe page is {folder / PAGE}")

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from multiprocessing.queues import Queue
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ from dddmvc.evaluation.trials import Trial, fingerprint
 from dddmvc.training.options import Launch
 from dddmvc.training.pipeline import fit
 from dddmvc.training.preset import SOURCES, Run, plan
+from dddmvc.training.ranks import fit_on_ranks, rank_count
 
 log = logging.getLogger(__name__)
 
@@ -62,14 +63,17 @@ class Cell:
 
 @dataclass
 class Experiment:
-    """Its folder's name is its W&B group."""
+    """Its folder's name is its W&B group. Each of `gpus`, such as `0` or `0,1`, trains one run at a time."""
 
     folder: Path
     scorers: Scorers
     project: str = "dddmvc"
+    gpus: Sequence[str] = ()
 
-    def run(self, variants: Sequence[Variant], gpus: Sequence[str] = (), file: str = "") -> str:
-        """Finish every variant, one training at a time on each of `gpus`, and return the table."""
+    def run(self, variants: Sequence[Variant], file: str = "") -> str:
+        """Finish every variant, and return the table."""
+        if len({group.count(",") for group in self.gpus}) > 1:
+            raise InputError("--gpus: the groups must be of one size, which sets each run's global batch")
         jobs = self.jobs(variants)
         pending = defaultdict(list)
         for job in jobs:
@@ -80,13 +84,13 @@ class Experiment:
             if not job.training:
                 job.variant.system().build()
         # A fault in a model, a recording or a scorer shows by now, not after hours of training.
-        references = reference_results(jobs[0].trials, replace(self.scorers) if gpus else self.scorers)
-        if gpus:
+        references = _references(jobs, replace(self.scorers) if self.gpus else self.scorers)
+        if self.gpus:
             context = multiprocessing.get_context("spawn")
             free = context.Queue()
-            for gpu in gpus:
-                free.put(gpu)
-            with ProcessPoolExecutor(len(gpus), context, _start_worker, (free, plugins.LOADED)) as pool:
+            for group in self.gpus:
+                free.put(group)
+            with ProcessPoolExecutor(len(self.gpus), context, _start_worker, (free, plugins.LOADED)) as pool:
                 list(pool.map(replace(self, scorers=replace(self.scorers))._finish, pending.values()))
         else:
             for sharing in pending.values():
@@ -101,8 +105,8 @@ class Experiment:
             pooled.rows.extend(result.rows)
             if "seed" in pooled.settings:
                 pooled.settings["seed"] = [v.seed for v in variants if v.name == job.variant.name]
-        protocol = variants[0].protocol()
-        method = {"experiment": file, "data": str(protocol.pairs or protocol.corpus)} | self.scorers.method()
+        data = list(dict.fromkeys(str(variant.protocol().data) for variant in variants))
+        method = {"experiment": file, "data": data if len(data) > 1 else data[0]} | self.scorers.method()
         return write_report(Evaluation(results | references, method), self.folder)
 
     def jobs(self, variants: Sequence[Variant]) -> list[Cell]:
@@ -133,7 +137,8 @@ class Experiment:
         return jobs
 
     def training(self, variant: Variant, output: Path) -> Run:
-        settings: dict[str, Any] = {"trainer.devices": 1, "data.cache": str(self.scorers.cache)}
+        devices = self.gpus[0].count(",") + 1 if self.gpus else 1
+        settings: dict[str, Any] = {"trainer.devices": devices, "data.cache": str(self.scorers.cache)}
         settings |= variant.section("train")
         settings |= {"seed": variant.seed, "wandb.project": self.project, "wandb.group": self.folder.name}
         config, stage, init, parts, checkpoint = (
@@ -146,7 +151,13 @@ class Experiment:
     def _finish(self, sharing: list[Cell]) -> None:
         """Train the model that these jobs share, if any, and score each."""
         if training := sharing[0].training:
-            fit(self.training(sharing[0].variant, training))
+            planned = partial(
+                replace(self, scorers=replace(self.scorers)).training, sharing[0].variant, training
+            )
+            if rank_count(run := planned()) > 1:
+                fit_on_ranks(planned)
+            else:
+                fit(run)
         for job in sharing:
             variant = job.variant
             log.info("Scoring %s, seed %d", variant.name, variant.seed)
@@ -160,6 +171,18 @@ class Experiment:
             name = f"{variant.name} seed={variant.seed}"
             log_to_wandb(evaluation, job.results, project=self.project, group=self.folder.name, name=name)
             evaluation.save(job.results)
+
+
+def _references(jobs: list[Cell], scorers: Scorers) -> dict[str, Result]:
+    """For each corpus or pairs file. Those of all but the first are named after it."""
+    trials: dict[Path, list[Trial]] = {}
+    for job in jobs:
+        trials.setdefault(job.variant.protocol().data, job.trials)
+    return {
+        f"{name} ({data.name})" if number else name: result
+        for number, (data, own) in enumerate(trials.items())
+        for name, result in reference_results(own, scorers).items()
+    }
 
 
 def _key(run: Run, identify: Callable[[Path], str]) -> str:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from dddmvc.common.errors import InputError
@@ -14,6 +15,7 @@ from dddmvc.evaluation.systems import System, system_class
 from dddmvc.evaluation.trials import Protocol
 
 TRAINING_DATA = "train.data.root"
+_DATA = ("protocol.pairs", "protocol.corpus")
 _SECTIONS = ("train.", "system.", "protocol.")
 
 
@@ -109,7 +111,7 @@ def _points(entry: dict[str, Any], settings: dict[str, Any]) -> Iterator[Variant
         variant = Variant("", {k: v for k, v in (settings | point).items() if k != "name"})
         labelled = point if "name" in entry else entry | point
         labels = [
-            f"{key.rpartition('.')[2]}={value}"
+            f"{key.rpartition('.')[2]}={Path(str(value)).name if key in _DATA else value}"
             for key, value in labelled.items()
             if key != "seed" and (key in entry or variant.uses(key))
         ]

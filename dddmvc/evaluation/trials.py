@@ -1,6 +1,7 @@
 """Protocols: which recordings are converted to which voices, and what they are judged against."""
 
 import hashlib
+import logging
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from dddmvc.data.transcripts import transcript
 
 Paths = tuple[Path, ...]
 _ENROLMENT = 4
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -85,14 +87,20 @@ class Protocol:
             if isinstance(value, int | float):
                 require_range(name.replace("_", " "), value, 0.1 if "seconds" in name else 1, 10**6)
 
+    @property
+    def data(self) -> Path:
+        """The pairs file or the corpus."""
+        if data := None if self.pairs and self.corpus else self.pairs or self.corpus:
+            return data
+        raise InputError("give either a pairs file or a corpus to evaluate on")
+
     def trials(self, scratch: Path, results: Path | None = None) -> list[Trial]:
         """`scratch` takes the references that have to be cut short. Neither folder is part of a corpus."""
-        if self.pairs and not self.corpus:
-            trials = _from_pairs(self.pairs)
-        elif self.corpus and not self.pairs:
-            trials = self._from_corpus(self.corpus, [scratch, results or scratch])
-        else:
-            raise InputError("give either a pairs file or a corpus to evaluate on")
+        trials = (
+            _from_pairs(self.data)
+            if self.pairs
+            else self._from_corpus(self.data, [scratch, results or scratch])
+        )
         if self.limit and self.limit < len(trials):
             trials = [trials[i * len(trials) // self.limit] for i in range(self.limit)]
         seconds = self.reference_seconds or (10 if self.corpus else None)
@@ -127,11 +135,14 @@ class Protocol:
         for speaker, paths in spoken.items():
             held[speaker] = tuple(islice((p for p in paths if 1.5 <= _seconds(p) <= 10), tests + _ENROLMENT))
             pool[speaker] = tuple(path for path in paths if path not in held[speaker])
-            if len(held[speaker]) < tests + _ENROLMENT or not pool[speaker]:
-                raise InputError(
-                    f"{root}: speaker {speaker} needs {tests + _ENROLMENT} recordings of 1.5 to 10 s "
-                    "to test on, and at least one more as the reference"
-                )
+        if short := [name for name in speakers if len(held[name]) < tests + _ENROLMENT or not pool[name]]:
+            need = (
+                f"needs {tests + _ENROLMENT} recordings of 1.5 to 10 s to test on, and one as the reference"
+            )
+            speakers = [name for name in speakers if name not in short]
+            if len(speakers) <= targets:
+                raise InputError(f"{root}: speaker {short[0]} {need}")
+            log.warning("Left out %s: a speaker %s", ", ".join(short), need)
         trials = []
         for i, speaker in enumerate(speakers):
             for n, source in enumerate(held[speaker][:tests]):

@@ -119,7 +119,7 @@ class Throughput(Callback):
 
 
 class ShowExamples(Callback):
-    """Sends the module's examples for the first validation batch to W&B."""
+    """Sends the module's examples for the first validation batch to W&B. A rehearsal only encodes them."""
 
     def on_validation_batch_end(
         self,
@@ -134,12 +134,11 @@ class ShowExamples(Callback):
         if batch_idx or not trainer.is_global_zero or not isinstance(pl_module, Training):
             return
         pictures, sounds = pl_module.examples(batch)
-        if not boards:
-            return
         media: dict[str, Any] = {"val/pictures": wandb.Image(picture(pictures))}
         for name, (wave, rate) in sounds.items():
             media[f"val/audio/{name}"] = wandb.Audio(wave.float().clamp(-1, 1).numpy(force=True), rate)
-        boards[0].log_metrics(media, trainer.global_step)
+        for board in boards[:1]:
+            board.log_metrics(media, trainer.global_step)
 
 
 def picture(panels: dict[str, Tensor]) -> Figure:

@@ -15,7 +15,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
-from dddmvc.common.devices import native_bfloat16
+from dddmvc.common.devices import UNUSABLE_GPU, gpu_is_unusable, native_bfloat16
 from dddmvc.common.errors import InputError
 from dddmvc.training.checkpoints import AtomicCheckpointIO
 
@@ -48,6 +48,8 @@ def check_flags(flags: Flags) -> None:
     for name, (allowed, advice) in _LIMITED.items():
         if flags[name] not in allowed:
             raise InputError(f"trainer.{name} cannot be {flags[name]}: {advice}")
+    if flags["accelerator"] == "auto" and gpu_is_unusable():
+        raise InputError(f"{UNUSABLE_GPU}, or give --trainer.accelerator cpu")
     if flags["overfit_batches"] % 1:
         raise InputError(f"trainer.overfit_batches cannot be {flags['overfit_batches']}: give a whole number")
     if not in_steps(flags, 1)["max_steps"]:

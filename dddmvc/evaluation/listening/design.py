@@ -16,7 +16,7 @@ from dddmvc.common.errors import InputError, require_range
 from dddmvc.common.files import atomic
 from dddmvc.data.cache import identity
 from dddmvc.evaluation.listening.stimuli import anchor, equally_loud
-from dddmvc.evaluation.results import ANCHOR, HIDDEN, REAL, SOURCE, Evaluation, Row
+from dddmvc.evaluation.results import ANCHOR, COPY, HIDDEN, Evaluation, Row
 from dddmvc.evaluation.statistics import grouped
 
 FOLDER = "listening"
@@ -79,7 +79,9 @@ class Design:
     @classmethod
     def make(cls, evaluation: Evaluation, results: Path, systems: Sequence[str], trials: int) -> "Design":
         """Choose trials that all `systems` have, evenly spread, and write their sounds."""
-        systems = list(dict.fromkeys(systems)) or [s for s in evaluation.results if s not in (SOURCE, REAL)]
+        systems = list(dict.fromkeys(systems)) or [
+            name for name, own in evaluation.results.items() if name == COPY or own.setting != "reference"
+        ]
         chosen = _chosen(evaluation, systems, trials)
         heard = [[row["digests"]["output"] for row in rows] for rows in chosen]
         design = cls(results / FOLDER, systems, trials, heard, secrets.token_urlsafe(9), secrets.token_hex())
