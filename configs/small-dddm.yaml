@@ -28,7 +28,8 @@ stages:
           init_args: {width: 96, blocks: 3, style_width: 96, style_only: true}
         filter_denoiser: *denoiser
         preconditioned: true
-        temperature: 0.6
+        temperature: 0.3
+        guidance: 1.0
       mixup: 0.25
       optimisation:
         lr: 3.0e-3

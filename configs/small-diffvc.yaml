@@ -17,9 +17,7 @@ stages:
     model:
       network:
         speaker_encoder: {width: 96, attention_layers: 1, fusion: cross_attention, dropout: 0.0}
-        average_voice:
-          class_path: UnitTemplates
-          init_args: {units: 1000, softness: 0.05}
+        average_voice: {class_path: RegressedVoice}
         denoiser:
           class_path: ConvDenoiser
           init_args: {width: 192, blocks: 6, style_width: 96, style_only: true}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from dddmvc import InputError, VoiceConverter, networks
 from dddmvc.backbones import DiffHierVC, DiffVC
 from dddmvc.backbones.diff_hiervc import DiffPitch, DiffVoice, MaskedPriorUNet
-from dddmvc.backbones.diffvc import AverageVoiceEncoder, ReferenceBlock
+from dddmvc.backbones.diffvc import AverageVoiceEncoder, ReferenceBlock, RegressedVoice
 from dddmvc.backbones.diffvc.targets import average_templates
 from dddmvc.features.alignments import frame_phones
 from dddmvc.features.content import ContentEncoder
@@ -215,6 +215,19 @@ def test_a_template_weighs_speakers_equally_and_ignores_outliers(extra):
     speakers, labels = torch.tensor([0, 0, 0, *[1] * extra, 1]), torch.tensor([*[0] * (3 + extra), 2])
     templates, users = average_templates(labels, values[:, None].expand(-1, 80), speakers, 3)
     assert (templates[:, 0].tolist(), users.tolist()) == ([2, 0, 7], [2, 0, 1])
+
+
+def test_the_regressed_voice_keeps_the_sounds_and_loses_the_speaker():
+    sounds, said = torch.randn(2, 6, 80), torch.arange(6).repeat(4)
+    batches = [
+        batch_of([24, 24], None, content=sounds[0, said] + 3 * torch.randn(2, 1, 80)) for _ in range(21)
+    ]
+    for batch, colour in zip(batches, torch.randn(21, 80), strict=True):
+        batch.tensors["mel"] = sounds[1, said] + torch.stack([colour, -colour])[:, None]
+    average = RegressedVoice(80)
+    average.survey(iter(batches[1:]))
+    found = average(batches[0].hear()[0].speech)
+    torch.testing.assert_close(found, sounds[1, said].expand(2, -1, -1), atol=0.05, rtol=0)
 
 
 def published(name):

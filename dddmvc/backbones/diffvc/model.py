@@ -61,6 +61,10 @@ class DiffVC(Backbone[Target]):
     def needs_content(self) -> bool:  # type: ignore[override]
         return self.average_voice is not None and self.average_voice.needs_content
 
+    @property
+    def needs_pitch(self) -> bool:  # type: ignore[override]
+        return self.average_voice is not None and self.average_voice.needs_pitch
+
     def style(self, reference: Speech) -> Target:
         prior = self.prior(reference) if self.reference_block is not None else None
         return Target(self.speaker_encoder(reference.as_reference), reference.mel, prior)

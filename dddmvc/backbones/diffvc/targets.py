@@ -12,13 +12,14 @@ from dddmvc.features.mel import N_MELS
 from dddmvc.networks.layers import masked_mean
 from dddmvc.networks.registry import storable
 
-_SURVEY_FRAMES, _ITERATIONS, _LEAST_SPEAKERS = 200_000, 10, 5
+SURVEY_FRAMES, _ITERATIONS, _LEAST_SPEAKERS = 200_000, 10, 5
 
 
 class AverageVoice(Trainable):
     """Speech to the prior Z, (B, T, M), which is nobody's voice."""
 
     kind = "average_voice"
+    needs_pitch = False
 
     def forward(self, speech: Speech) -> Tensor:
         raise NotImplementedError
@@ -78,7 +79,7 @@ def gathered(batches: Iterator[Batch], aligned: bool) -> tuple[Tensor, Tensor, T
         known = speech.mask & (sounds > 0) if aligned else speech.mask
         speakers = batch.tensors["speaker"][:, None].expand_as(known)
         rows.append([values[known].cpu() for values in (sounds, speech.mel, speakers)])
-        if (count := count + int(known.sum())) >= _SURVEY_FRAMES:
+        if (count := count + int(known.sum())) >= SURVEY_FRAMES:
             break
     sounds, mel, speakers = map(torch.cat, zip(*rows, strict=True))
     return sounds, mel, speakers
