@@ -1,11 +1,13 @@
 """The `dddmvc` command. Each subcommand is a module, imported only when it runs."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from dddmvc.cli.options import add_plugins
 from dddmvc.common.errors import InputError, describe
@@ -52,6 +54,20 @@ def bound_kernel_caches() -> None:
     """PyTorch keeps a gigabyte of CPU kernels for past shapes, and each clip's length is a new shape."""
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "128")
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Keep the collector off what is imported here: it is slow to search PyTorch's many objects."""
+    if "torch" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def run(command: Callable[[], None], plugins: Sequence[str] = ()) -> None:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from functools import lru_cache
 from pathlib import Path
 
-from dddmvc.cli import bound_kernel_caches
+from dddmvc.cli import bound_kernel_caches, quick_imports
 from dddmvc.cli.options import add_controls, add_model, add_output_format, add_sampling, path
 from dddmvc.diffusion.sampling import OPTIONS
 
@@ -36,10 +36,11 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         parser.error("give either --source, --reference and --output, or --pairs")
     bound_kernel_caches()
 
-    from dddmvc.conversion.converter import VoiceConverter
-    from dddmvc.conversion.jobs import Job, Worklist
-    from dddmvc.conversion.source import Wave
-    from dddmvc.conversion.voice import Voice
+    with quick_imports():
+        from dddmvc.conversion.converter import VoiceConverter
+        from dddmvc.conversion.jobs import Job, Worklist
+        from dddmvc.conversion.source import Wave
+        from dddmvc.conversion.voice import Voice
 
     if options.pairs:
         batch = Worklist.of_pairs(options.pairs)

@@ -3,7 +3,9 @@
 `python -m benchmarks unet` times each of its parts.
 """
 
+import math
 from functools import cache
+from typing import Any
 
 import torch
 from einops import rearrange
@@ -25,19 +27,40 @@ def accelerate(network: nn.Module, padded: bool) -> None:
 
 
 @cache
-def _mish_table() -> Tensor:
-    return F.mish(torch.arange(2**16).to(torch.uint16).view(torch.bfloat16))
+def _mish_tables() -> tuple[Tensor, Tensor]:
+    """Its value and its slope at every bfloat16."""
+    with torch.inference_mode(False):
+        inputs = torch.arange(2**16).to(torch.uint16).view(torch.bfloat16)
+        return F.mish(inputs), torch.ops.aten.mish_backward(torch.ones_like(inputs), inputs)
+
+
+def _looked_up(table: Tensor, plane: Tensor) -> Tensor:
+    cells = plane.permute(0, 2, 3, 1)
+    found = table.index_select(0, cells.flatten().view(torch.uint16).int())
+    return found.view(cells.shape).permute(0, 3, 1, 2)
+
+
+class _TabledMish(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, plane: Tensor) -> Tensor:
+        context.save_for_backward(plane)
+        return _looked_up(_mish_tables()[0], plane)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return _looked_up(_mish_tables()[1], *context.saved_tensors).mul_(gradient)
 
 
 def mish(plane: Tensor) -> Tensor:
     """PyTorch's CPU kernel is several times slower than one exponential, or a table of all bfloat16s."""
-    if plane.requires_grad or not plane.is_cpu:
-        return F.mish(plane, inplace=not plane.requires_grad)
-    if plane.dtype != torch.bfloat16:
-        return plane.addcdiv_(plane, plane.exp().add_(1).square_().add_(1), value=-2)
-    cells = plane.permute(0, 2, 3, 1)
-    found = _mish_table().index_select(0, cells.flatten().view(torch.uint16).int())
-    return found.view(cells.shape).permute(0, 3, 1, 2)
+    if plane.is_cpu and not torch.compiler.is_compiling():
+        if plane.dtype == torch.bfloat16:
+            result: Tensor = _TabledMish.apply(plane)
+            return result
+        if not plane.requires_grad:
+            exponential = (plane / math.log(2)).exp2_()
+            return plane.addcdiv_(plane, exponential.add_(1).square_().add_(1), value=-2)
+    return F.mish(plane, inplace=not plane.requires_grad)
 
 
 class QuickMishBlock(Block):
@@ -51,13 +74,13 @@ class PooledAttention(LinearAttention):
     def forward(self, plane: Tensor, mask: Tensor | None) -> Tensor:
         cells, bins = rearrange(plane, "b c m t -> b (m t) c"), plane.shape[2]
         query, key, value = self.qkv.weight.chunk(3)
-        logits = key.expand(len(cells), -1, -1) @ cells.mT
+        queries, logits = (F.conv2d(plane, weight[..., None, None]).flatten(2) for weight in (query, key))
         if mask is not None:
-            logits = logits.masked_fill(~mask[:, 0].repeat(1, 1, bins), -torch.inf)
-        pooled = (logits.softmax(-1) @ cells).unflatten(1, (HEADS, -1))
+            logits = logits + mask[:, 0].repeat(1, 1, bins).to(logits.dtype).log()
+        pooled = (logits.mT.softmax(1).mT @ cells).unflatten(1, (HEADS, -1))
         context = pooled @ value.unflatten(0, (HEADS, -1)).mT
         mix = (context @ (self.gate * self.out.weight).T.unflatten(0, (HEADS, -1))).flatten(1, 2)
-        attended = torch.baddbmm(self.gate * self.out.bias, F.linear(cells, query), mix).add_(cells)
+        attended = torch.baddbmm(self.gate * self.out.bias, queries.mT, mix).add_(cells)
         return rearrange(attended, "b (m t) c -> b c m t", m=bins)
 
 

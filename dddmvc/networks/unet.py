@@ -18,22 +18,23 @@ GROUPS, HEADS, HEAD_WIDTH = 8, 4, 32
 
 
 def masked(plane: Tensor, mask: Tensor | None) -> Tensor:
-    return plane if mask is None else plane * mask
+    return plane if mask is None else plane * mask.to(plane.dtype)
 
 
 def group_norm(norm: nn.GroupNorm, plane: Tensor, mask: Tensor | None) -> Tensor:
     """(B, C, M, T) -> the same, normalised by the statistics of its real frames."""
     if mask is None:
         return F.group_norm(plane, norm.num_groups, norm.weight, norm.bias, norm.eps)
+    cells = plane.permute(0, 2, 3, 1)  # Channels last, so that no gradient has to change its layout.
+    share = mask[:, 0].mT / (mask[:, 0].sum(2, keepdim=True) * plane.shape[2])
 
     def group_mean(values: Tensor) -> Tensor:
-        by_channel = (values.mean(2).float() * mask[:, 0]).sum(2) / mask[:, 0].sum(2)
-        by_group = by_channel.view(len(plane), norm.num_groups, -1).mean(2)
-        return by_group.repeat_interleave(norm.num_channels // norm.num_groups, 1)[..., None, None]
+        by_group = (values.sum(1) * share).sum(1).view(len(plane), norm.num_groups, -1).mean(2)
+        return by_group.repeat_interleave(norm.num_channels // norm.num_groups, 1)[:, None, None]
 
-    centred = plane - group_mean(plane).to(plane.dtype)
-    scale = norm.weight[:, None, None] * (group_mean(centred * centred) + norm.eps).rsqrt()
-    return torch.addcmul(norm.bias[:, None, None].to(plane.dtype), centred, scale.to(plane.dtype))
+    centred = cells - group_mean(cells).to(plane.dtype)
+    scale = norm.weight * (group_mean(centred * centred) + norm.eps).rsqrt()
+    return (centred * scale.to(plane.dtype) + norm.bias.to(plane.dtype)).permute(0, 3, 1, 2)
 
 
 class Block(nn.Module):
