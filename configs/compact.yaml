@@ -20,12 +20,12 @@ stages:
     model:
       network:
         class_path: GlottalVocoder
-        init_args: {sample_rate: 24000, width: 256, blocks: 4, fine_width: 96, fine_blocks: 2}
+        init_args: {sample_rate: 24000, width: 320, blocks: 6, fine_width: 128, fine_blocks: 3, clicks: true}
       resolutions: [[96, 24, 16], [192, 48, 40], [768, 192, 128], [1536, 384, 160]]
       energy_score: true
       mel_weight: 20.0
       optimisation: &muon
-        lr: 2.0e-3
+        lr: 1.2e-3
         betas: [0.8, 0.99]
         weight_decay: 0.02
         muon: true
@@ -33,15 +33,18 @@ stages:
         decay_share: 0.7
         final_lr_ratio: 0.02
         clip_norm: 20.0
-        ema_decay: 0.995
+        ema_decay: 0.998
     data:
-      batch_size: 10
-      cropping: {frames: 24, balance_speakers: true, balance_exponent: 0.75}
-    trainer: {max_steps: 5000, val_check_interval: 1000}
+      batch_size: 8
+      cropping: {frames: 32, balance_speakers: true, balance_exponent: 0.75}
+    trainer: {max_steps: 11000, val_check_interval: 2000}
 
   dddm:
     model:
       network:
+        restorer:
+          class_path: Restorer
+          init_args: {content_width: 0, width: 160, blocks: 6, noise_floor: -5.0}
         speaker_encoder: {width: 128, attention_layers: 2, fusion: cross_attention, dropout: 0.0}
         source_prior:
           class_path: ConvSourcePrior
@@ -55,22 +58,24 @@ stages:
         filter_denoiser: *denoiser
         calibration:
           class_path: Calibration
-          init_args: {prior_widths: [96, 256], width: 256, trust: 4.0}
+          init_args: {prior_widths: [96, 256], width: 256, trust: 1.5}
         preconditioned: true
         steps: 6
         sampler: ml
         temperature: 0.6
         guidance: 0.7
         exemplar_share: 0.3
+        contrast: 0.25
       mixup: 0.15
       calibrate_every: 4
+      damage: 0.3
       optimisation:
         <<: *muon
+        lr: 2.0e-3
         betas: [0.9, 0.99]
         weight_decay: 0.05
         clip_norm: 2.0
         decay_share: 0.75
-        ema_decay: 0.998
     data:
       batch_size: 16
       cropping:

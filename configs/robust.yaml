@@ -9,7 +9,7 @@ stages:
       network:
         restorer:
           class_path: Restorer
-          init_args: {width: 192, blocks: 4, style_width: 192, noise_floor: -6.7}
+          init_args: {content_width: 512, width: 192, blocks: 4, style_width: 192, noise_floor: -6.7}
         speaker_encoder: {width: 192, attention_layers: 2, fusion: cross_attention, dropout: 0.0}
         source_prior:
           class_path: ConvSourcePrior
@@ -27,6 +27,7 @@ stages:
           class_path: Calibration
           init_args: {prior_widths: [128, 384], width: 256, trust: 2.0}
         exemplar_share: 0.0
+        contrast: 0.0
       calibrate_every: 2
       damage: 0.4
       self_conversion: true

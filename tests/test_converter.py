@@ -12,7 +12,7 @@ from dddmvc.audio.frames import chunks
 from dddmvc.audio.level import frame_power, speech_level, standardise
 from dddmvc.conversion.source import CHUNK
 from dddmvc.evaluation.measures import edit_counts, f0_correlation
-from dddmvc.features.mel import log_mel, quieten_pauses
+from dddmvc.features.mel import log_mel, noise_floor, quieten_pauses
 from dddmvc.features.trackers import track
 from tests.helpers import REFERENCE, SOURCE, SOURCE_TEXT
 
@@ -89,6 +89,18 @@ def test_a_clipped_source_keeps_its_words_and_does_not_clip(converter, voice, sc
     result = converter.convert(((6 * load(SOURCE)).clamp(-1, 1), 16000), voice)
     assert np.abs(result).max() < 1
     assert word_edits(scorers, result) <= 1
+
+
+def test_a_hissing_reference_gives_a_clean_voice(converter, converted):
+    clean = load(REFERENCE)
+    hissing = clean + 0.2 * clean.std() * torch.randn_like(clean)
+    result = converter.convert(SOURCE, (hissing, 16000))
+    before, after, wanted, found = (
+        noise_floor(log_mel(standardise(torch.as_tensor(wave))))
+        for wave in (clean, hissing, converted, result)
+    )
+    assert after - before > 3
+    assert found - wanted < 0.5
 
 
 def test_silence_gives_silence(converter, voice, scorers):

@@ -210,3 +210,10 @@ def test_cached_variants_differ_from_each_other(crops):
     first, second = (stream.cache.read(stream.utterances[0].key, name) for name in stream.content_streams)
     assert first.shape == second.shape
     assert np.abs(first - second).mean() > 0.05
+
+
+def test_a_share_of_the_cached_content_is_that_of_a_damaged_copy(crops):
+    clean, mixed = (crops(frames=28, content=True, damage=share) for share in (0.0, 0.5))
+    pairs = [(clean[n], mixed[n]) for n in range(40)]
+    assert 8 < sum(not torch.equal(a["content"], b["content"]) for a, b in pairs) < 30
+    assert all(torch.equal(a["mel"], b["mel"]) for a, b in pairs)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from benchmarks.baseline import slow_down
 from dddmvc import InputError, networks
 from dddmvc.audio.frames import frame_mask, full_mask
+from dddmvc.backbones.batch import take
 from dddmvc.backbones.dddm import (
     Calibration,
     ConvFilterPrior,
@@ -18,6 +19,7 @@ from dddmvc.backbones.dddm import (
     WaveNetFilterPrior,
     WaveNetSourcePrior,
 )
+from dddmvc.backbones.dddm.contrast import contrast
 from dddmvc.backbones.dddm.exemplars import exemplars
 from dddmvc.backbones.dddm.model import DDDM
 from dddmvc.backbones.dddm.priors import Attributes
@@ -113,6 +115,11 @@ def test_mish_looked_up_is_mish_computed():
     plane = (8 * torch.randn(2, 16, 8, 12)).bfloat16()
     for laid_out in (plane, plane.to(memory_format=torch.channels_last)):
         assert torch.equal(fast_unet.mish(laid_out), torch.nn.functional.mish(plane))
+    upstream = torch.randn_like(plane.requires_grad_())
+    slopes = [
+        torch.autograd.grad(f(plane), plane, upstream) for f in (fast_unet.mish, torch.nn.functional.mish)
+    ]
+    torch.testing.assert_close(*slopes)
 
 
 def test_calibration_recovers_a_voices_own_output_layer():
@@ -260,3 +267,32 @@ def test_exemplars_are_the_same_sounds_in_the_references_voice():
     sounds, voices = 3 * torch.randn(6, 12), 5 * torch.randn(2, 12)
     said, known = sounds.flip(0) + voices[0], sounds.repeat(4, 1) + voices[1]
     torch.testing.assert_close(exemplars(said[None], known[None])[0], sounds.flip(0) + voices[1])
+
+
+def test_contrast_keeps_the_formants_of_speech_and_nothing_else():
+    def ripple(order):
+        return (torch.pi * order * (torch.arange(80) + 0.5) / 80).cos()
+
+    mel, sign = torch.zeros(1, 12, 80), torch.tensor([1.0, -1.0]).repeat(6)[:, None]
+    mel[:, 8:] = -20
+    formants, harmonics, level, microphone = sign * ripple(9), sign * ripple(50), sign, 3 * ripple(2)
+    found = contrast((formants + harmonics + level + microphone)[None], torch.zeros_like(mel), mel)[0]
+    torch.testing.assert_close(found[:8], formants[:8], atol=0.06, rtol=0)
+    assert found[8:].abs().max() < 1e-4
+
+
+@pytest.mark.parametrize("restores", [False, True])
+def test_contrast_moves_only_a_voice_that_is_not_the_sources(encoder, restores):
+    dddm = small("compact", encoder.width)
+    dddm.restorer = Restorer(0, 16, 1, 16) if restores else None
+    shaken(dddm)
+    dddm.calibration, speech = None, batch_of([24, 24], encoder).hear()[0].speech
+    source, other = take(speech, slice(1)), take(speech, slice(1, 2))
+
+    def moved(reference):
+        results = []
+        for dddm.contrast in (0.0, 0.5):
+            results.append(dddm.convert(source, dddm.style(reference), replace(dddm.sampling, steps=0), None))
+        return (results[0] - results[1]).abs().max()
+
+    assert moved(source) < 1e-4 < 0.01 < moved(other)

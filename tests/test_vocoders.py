@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 from dddmvc import vocoders
 from dddmvc.features.mel import power_spectrum
 from dddmvc.training.vocoder import VocoderTraining
-from dddmvc.vocoders.synthesis import filtered, pulse_train
+from dddmvc.vocoders.synthesis import filtered, pulse_train, velvet
 from tests.test_model import shaken
 
 SMALL = {
     "harmonic": lambda: vocoders.HarmonicNoiseVocoder(width=16, blocks=2),
     "glottal": lambda: vocoders.GlottalVocoder(width=16, blocks=2, fine_width=8, fine_blocks=1, bands=16),
+    "clicks": lambda: vocoders.GlottalVocoder(width=16, blocks=2, fine_width=8, bands=16, clicks=True),
 }
 
 
@@ -22,6 +23,13 @@ def test_the_pulse_train_has_unit_power_at_the_harmonics_alone(hz, rate):
     harmonic = torch.fft.rfftfreq(n_fft, 1 / rate) / hz
     assert power[(harmonic - harmonic.round()).abs() * hz < 10].sum() / power.sum() > 0.999
     assert float(wave.square().mean()) == pytest.approx(1, abs=0.03)
+
+
+def test_velvet_noise_is_white_with_one_impulse_a_step():
+    clicks = velvet(torch.randn(1, 240_000), 120)[0]
+    assert (clicks.view(-1, 120) != 0).sum(1).eq(1).all()
+    bands = torch.fft.rfft(clicks, norm="ortho")[1:].abs().square().view(10, -1).mean(1)
+    torch.testing.assert_close(bands, torch.ones(10), atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize("delay", [-7, 0, 30])

@@ -11,7 +11,7 @@ from dddmvc.common.errors import SettingError
 from dddmvc.features.augment import Draw, Warp
 from dddmvc.features.content import ContentEncoder, short_spectrum
 from dddmvc.features.damage import damage
-from dddmvc.features.mel import power_to_mel, stft
+from dddmvc.features.mel import power_spectrum, power_to_mel
 from dddmvc.features.perturbation import DRAWS, Perturbation, perturb
 from dddmvc.features.pitch import with_hz
 from dddmvc.networks.speaker import Reference
@@ -109,25 +109,26 @@ class Batch:
         """
         tensors, draw = self.tensors, self.draw
         with torch.autocast(tensors["wave"].device.type, enabled=False):
-            warp, level = Warp.draw(draw, self.warp), 1.0
+            warp = Warp.draw(draw, self.warp)
+            level: Tensor | float = 1.0
+            sides = ("", "reference_") if "reference_wave" in tensors else ("",)
+            powers = {side: power_spectrum(tensors[side + "wave"]) for side in sides if side or self.warp}
             if self.warp:
-                magnitude = stft(tensors.get("reference_wave", tensors["wave"])).abs()
-                before, after = (
-                    x.norm(dim=(1, 2), keepdim=True) + 1e-3 for x in (magnitude, warp(magnitude))
-                )
-                level = before / after
+                total = powers[sides[-1]].sum(1, keepdim=True)
+                before, after = (x.sum(2, keepdim=True) + 1e-6 for x in (total, warp.of_power(total)))
+                level = (before / after).sqrt()
 
-            def mel_of(wave: Tensor) -> Tensor:
-                return power_to_mel((level * warp(stft(wave)[:, :-1].abs())).square())
+            def mel_of(power: Tensor) -> Tensor:
+                return power_to_mel(level**2 * warp.of_power(power))
 
             def side(prefix: str, perturbed: bool) -> Heard:
                 wave, mask, pitch, contour = (
                     tensors[prefix + n] for n in ("wave", "mask", "pitch", "contour")
                 )
-                mel = heard_mel = mel_of(wave) if prefix or self.warp else tensors["mel"]
-                if damaged:
+                mel = heard_mel = mel_of(powers[prefix]) if prefix in powers else tensors["mel"]
+                if damaged and (prefix or "content" not in tensors):
                     wave = damage(wave, mask, damaged, draw)
-                    heard_mel = mel_of(wave)
+                    heard_mel = mel_of(power_spectrum(wave))
                 spectrum = None
                 if not content:
                     said = mel[..., :0]

@@ -22,8 +22,11 @@ from dddmvc.features.hub import model_file
 from dddmvc.features.settings import Features
 
 VERSION = 2
-WAVE, PITCH, CONTENT = "wave", "pitch", "content"
-"""Streams, shaped (T, 320), (T, 4, 2) and (T, D). `variant` and `wave_at` name the others."""
+WAVE, PITCH, CONTENT, DAMAGED = "wave", "pitch", "content", "damaged"
+"""Streams, shaped (T, 320), (T, 4, 2), and (T, D) for the content of the recording and of a damaged copy.
+
+`variant` and `wave_at` name the others.
+"""
 _HEADER_BYTES = 128
 
 

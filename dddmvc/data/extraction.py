@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache as once
 from pathlib import Path
@@ -15,11 +15,12 @@ from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from dddmvc.audio.decode import load
-from dddmvc.audio.frames import FRAME_RATE, HOP, SAMPLE_RATE
+from dddmvc.audio.frames import FRAME_RATE, HOP, SAMPLE_RATE, full_mask
 from dddmvc.audio.level import standardise
 from dddmvc.common.errors import InputError
-from dddmvc.data.cache import CONTENT, PITCH, WAVE, FeatureCache
+from dddmvc.data.cache import CONTENT, DAMAGED, PITCH, WAVE, FeatureCache
 from dddmvc.features.content import ContentEncoder
+from dddmvc.features.damage import damage
 from dddmvc.features.perturbation import DRAWS, Perturbation, perturb
 from dddmvc.features.pitch import contour_of
 from dddmvc.features.trackers import track
@@ -74,12 +75,18 @@ def worker_options(workers: int) -> dict[str, Any]:
 
 
 def _as_heard(wave: Tensor, key: str, stream: str) -> Tensor:
-    """The content encoder's input: the wave itself, or a perturbation fixed by key and stream."""
+    """The content encoder's input: the wave itself, or a change to it that is fixed by key and stream."""
     if stream == CONTENT:
         return wave
-    generator = torch.Generator().manual_seed(int(key[:8], 16) + int(stream.removeprefix(CONTENT)))
-    draws = torch.rand(1, DRAWS, generator=generator).to(wave.device)
-    return perturb(wave[None], Perturbation.from_uniform(draws))[0]
+    number = -1 if stream == DAMAGED else int(stream.removeprefix(CONTENT))
+    generator = torch.Generator().manual_seed(int(key[:8], 16) + number)
+
+    def draw(sampler: Callable[..., Tensor], *shape: int) -> Tensor:
+        return sampler(1, *shape, generator=generator).to(wave.device)
+
+    if stream == DAMAGED:
+        return damage(wave[None], full_mask(wave.view(1, -1, HOP)), 1.0, draw)[0]
+    return perturb(wave[None], Perturbation.from_uniform(draw(torch.rand, DRAWS)))[0]
 
 
 @dataclass

@@ -46,10 +46,13 @@ class Warp(NamedTuple):
         return cls((chosen * uniform(draw, -0.16, 0.16)).exp(), chosen * ripples(draw, 2.5))
 
     def __call__(self, magnitude: Tensor) -> Tensor:
+        return self.of_power(magnitude.square()).sqrt()
+
+    def of_power(self, power: Tensor) -> Tensor:
         """(B, T, bins). Above the resolved harmonics the warp eases off to keep 8 kHz."""
-        place, knee = torch.linspace(0, 1, magnitude.shape[-1], device=magnitude.device), _KNEE * self.ratio
+        place, knee = torch.linspace(0, 1, power.shape[-1], device=power.device), _KNEE * self.ratio
         origin = torch.where(place < knee, place / self.ratio, 1 - (1 - place) * (1 - _KNEE) / (1 - knee))
-        return _read_at(magnitude.square(), origin).sqrt() * equaliser(self.ripples, len(place))[:, None]
+        return _read_at(power, origin) * equaliser(self.ripples, len(place))[:, None].square()
 
 
 def revoiced(magnitude: Tensor, mel_change: Tensor, pitch_ratio: Tensor) -> Tensor:
@@ -84,6 +87,7 @@ def _envelope(log_magnitude: Tensor) -> Tensor:
 def _read_at(spectra: Tensor, places: Tensor) -> Tensor:
     """Interpolate (B, T, bins) at each item's (B, N) places from 0 to 1."""
     top = spectra.shape[-1] - 1
-    position = (places * top).clamp(0, top)[:, None].expand(-1, spectra.shape[1], -1)
+    position = (places * top).clamp(0, top)[:, None]
     below = position.long().clamp(max=top - 1)
-    return torch.lerp(spectra.gather(-1, below), spectra.gather(-1, below + 1), position - below)
+    left, right = (spectra.gather(-1, i.expand(-1, spectra.shape[1], -1)) for i in (below, below + 1))
+    return torch.lerp(left, right, position - below)

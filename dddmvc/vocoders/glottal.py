@@ -13,12 +13,12 @@ from dddmvc.networks.layers import ConvNeXt, zeroed
 from dddmvc.networks.pitch_cues import PitchCues
 from dddmvc.networks.registry import storable
 from dddmvc.vocoders.base import Vocoder
-from dddmvc.vocoders.synthesis import filtered, minimum_phase_basis, oscillator, pulses
+from dddmvc.vocoders.synthesis import filtered, minimum_phase_basis, oscillator, pulses, velvet
 
 _FFT_STEPS = 8  # One to answer early in, two of windowed signal, and five to ring in.
 _PHASE_BANDS = 24
-_START_GAINS = (-4.5, -6.5, -6.0)
-_UNVOICED_GAINS = (-4.0, -2.0, 0.5)
+_START_GAINS = (-4.5, -6.5, -6.0, -7.0)
+_UNVOICED_GAINS = (-4.0, -2.0, 0.5, 0.5)
 
 
 @storable
@@ -33,6 +33,7 @@ class GlottalVocoder(Vocoder):
         fine_width: Hidden channels every 5 ms.
         fine_blocks: ConvNeXt blocks there.
         bands: Gains per filter.
+        clicks: Adds a fourth source, of sparse impulses, for bursts and creak.
     """
 
     basis: Tensor
@@ -49,24 +50,25 @@ class GlottalVocoder(Vocoder):
         fine_width: int = 192,
         fine_blocks: int = 3,
         bands: int = 96,
+        clicks: bool = False,
     ) -> None:
         super().__init__()
         if sample_rate % 200 or not 16_000 <= sample_rate <= 48_000:
             raise InputError(f"sample_rate {sample_rate} is not a multiple of 200 from 16000 to 48000")
-        self.sample_rate = sample_rate
+        self.sample_rate, self.sources = sample_rate, 3 + clicks
         self.cues = PitchCues()
         self.embed = nn.Linear(input_width + PitchCues.width, width)
         self.blocks = ConvNeXt(width, blocks)
         self.upsample = nn.Linear(width, PITCH_PER_FRAME * fine_width)
         self.embed_pitch = nn.Linear(2, fine_width)
         self.fine_blocks = ConvNeXt(fine_width, fine_blocks)
-        self.out = zeroed(nn.Linear(fine_width, 3 * bands + _PHASE_BANDS))
+        self.out = zeroed(nn.Linear(fine_width, self.sources * bands + _PHASE_BANDS))
         n_fft = _FFT_STEPS * self.hop // PITCH_PER_FRAME
         constants = {
             "basis": minimum_phase_basis(bands, n_fft, sample_rate),
             "phase_basis": minimum_phase_basis(_PHASE_BANDS, n_fft, sample_rate).chunk(2, 1)[0],
-            "start_gains": torch.tensor(_START_GAINS).view(3, 1, 1, 1),
-            "unvoiced_gains": torch.tensor(_UNVOICED_GAINS).view(3, 1, 1, 1),
+            "start_gains": torch.tensor(_START_GAINS[: self.sources]).view(-1, 1, 1, 1),
+            "unvoiced_gains": torch.tensor(_UNVOICED_GAINS[: self.sources]).view(-1, 1, 1, 1),
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
@@ -82,17 +84,20 @@ class GlottalVocoder(Vocoder):
             h + self.embed_pitch(torch.stack([(hz / MID_HZ).log(), voiced], -1)), full_mask(h)
         )
         with torch.autocast(frames.device.type, enabled=False):
-            gains, turns = self.out(h.float()).split([3 * len(self.basis), _PHASE_BANDS], -1)
+            gains, turns = self.out(h.float()).split([self.sources * len(self.basis), _PHASE_BANDS], -1)
             # Voicing only sets where the gains start, so that the frames can overrule the pitch tracker.
             unvoiced = 1 - F.max_pool1d(voiced[:, None], 5, 1, 2).mT
-            gains = rearrange(gains, "b n (s k) -> s b n k", s=3) + self.start_gains
+            gains = rearrange(gains, "b n (s k) -> s b n k", s=self.sources) + self.start_gains
             gains = (gains + unvoiced * self.unvoiced_gains).clamp(-14, 3)
-            log_magnitude, angle = (gains @ self.basis).chunk(2, -1)
+            log_magnitude, angle = (gains.contiguous() @ self.basis).chunk(2, -1)
             angle = torch.cat([angle[:1] + turns @ self.phase_basis, angle[1:]])
             return filtered(self._sources(hz, noise, phase), log_magnitude, angle, lead=1)
 
     def _sources(self, hz: Tensor, noise: Tensor, phase: Tensor | float) -> Tensor:
-        """(3, B, L), each of unit power. The breath takes the noise reversed, to differ from the hiss."""
+        """(S, B, L), each of unit power. The noise is reversed or delayed, so that its three uses differ."""
         f0, offset = oscillator(hz, phase, self.sample_rate)
         breath = noise.flip(1) * (torch.pi * offset).cos() ** 8 / 0.443
-        return torch.stack([pulses(f0, offset, self.sample_rate), breath, noise])
+        sources = [pulses(f0, offset, self.sample_rate), breath, noise]
+        if self.sources > len(sources):
+            sources.append(velvet(noise.roll(noise.shape[1] // 2, 1), self.hop // PITCH_PER_FRAME))
+        return torch.stack(sources)

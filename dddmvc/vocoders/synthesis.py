@@ -29,6 +29,14 @@ def pulse_train(hz: Tensor, phase: Tensor | float = 0.0, rate: int = SAMPLE_RATE
     return pulses(*oscillator(hz, phase, rate), rate)
 
 
+def velvet(noise: Tensor, step: int) -> Tensor:
+    """(B, L) white noise -> white noise of unit power with one impulse in each `step` samples."""
+    steps = noise.unflatten(1, (-1, step))
+    peaks = steps.abs() == steps.abs().amax(-1, keepdim=True)
+    impulses: Tensor = step**0.5 * (steps.sign() * peaks).flatten(1)
+    return impulses
+
+
 def minimum_phase_basis(bands: int, n_fft: int, rate: int) -> Tensor:
     """(bands, 2 * bins): mel-spaced log gains -> log magnitude and phase, both linear in them."""
     mel = torch.log1p(torch.fft.rfftfreq(n_fft, 1 / rate) / 700)
@@ -47,10 +55,19 @@ def filtered(sources: Tensor, log_magnitude: Tensor, angle: Tensor, lead: int = 
         lead: Steps by which a filter may answer before its input.
     """
     step, n_fft = sources.shape[-1] // angle.shape[2], 2 * angle.shape[-1] - 2
-    response = torch.polar(log_magnitude.exp(), angle)
-    response = torch.cat([response, response[:, :, -1:]], 2)
     window = torch.hann_window(2 * step, device=sources.device)
     windowed = F.pad(F.pad(sources, (step, step)).unfold(-1, 2 * step, step) * window, (lead * step, 0))
-    pieces = torch.fft.irfft((torch.fft.rfft(windowed, n_fft) * response).sum(0)).split(step, -1)
+    spectrum = sum(
+        torch.fft.rfft(source, n_fft) * _response(*filters)
+        for source, *filters in zip(windowed, log_magnitude, angle, strict=True)
+    )
+    pieces = torch.fft.irfft(spectrum).split(step, -1)
     shifted = [F.pad(piece.flatten(1), (i * step, -i * step)) for i, piece in enumerate(pieces, -lead)]
     return torch.stack(shifted).sum(0)[:, step:]
+
+
+def _response(log_magnitude: Tensor, angle: Tensor) -> Tensor:
+    """(B, N + 1, bins), with the last filter held for the end. `torch.polar` has a much slower gradient."""
+    magnitude = log_magnitude.exp()
+    response = torch.complex(magnitude * angle.cos(), magnitude * angle.sin())
+    return torch.cat([response, response[:, -1:]], 1)

@@ -11,6 +11,7 @@ from dddmvc.backbones.base import Backbone, noise_like
 from dddmvc.backbones.batch import Batch, Speech, take
 from dddmvc.backbones.dddm.adaptation import fit_priors
 from dddmvc.backbones.dddm.calibration import Calibration
+from dddmvc.backbones.dddm.contrast import contrast
 from dddmvc.backbones.dddm.exemplars import exemplars
 from dddmvc.backbones.dddm.priors import Attributes, Prior
 from dddmvc.backbones.dddm.restorer import Restorer
@@ -39,6 +40,7 @@ class DDDM(Backbone[Style]):
     pitch: Turns F0 into codes. By default, the one that the `pitch` stage trained.
     exemplar_share: When converting, this share of each content frame is taken from its nearest in the
         reference. More gives a closer voice, and loses words.
+    contrast: When converting, the priors step this much further away from those in the source's voice.
     """
 
     stage = "dddm"
@@ -57,13 +59,15 @@ class DDDM(Backbone[Style]):
         restorer: Restorer | None = None,
         pitch: PitchVQVAE | None = None,
         exemplar_share: float = 0.0,
+        contrast: float = 0.0,
         **sampling: Any,
     ) -> None:
         super().__init__(speaker_encoder, **sampling)
         self.source_prior, self.filter_prior = source_prior, filter_prior
         self.source_denoiser, self.filter_denoiser = source_denoiser, filter_denoiser
         self.calibration, self.preconditioned = calibration, preconditioned
-        self.restorer, self.pitch, self.exemplar_share = restorer, pitch, exemplar_share
+        self.restorer, self.pitch = restorer, pitch
+        self.exemplar_share, self.contrast = exemplar_share, contrast
         self.needs_pitch = source_prior.needs_pitch
         self.guides = any(denoiser.told_of_mixup for denoiser in self.denoisers)
 
@@ -71,22 +75,23 @@ class DDDM(Backbone[Style]):
         return self.style_of(self._restored(reference), self.attributes(reference), wave=reference.wave)
 
     def convert(self, speech: Speech, style: Style, how: Sampling, generator: torch.Generator) -> Tensor:
+        own = (
+            self._encoded(speech._replace(mel=self._restored(speech)).as_reference) if self.contrast else None
+        )
         if self.exemplar_share:
             nearest = exemplars(speech.content, style.content)
             speech = speech._replace(content=speech.content.lerp(nearest, self.exemplar_share))
-        priors = self.priors(self.attributes(speech), style)
+        said = self.attributes(speech)
+        priors = self.priors(said, style)
+        if own is not None:
+            priors[1] += self.contrast * contrast(priors.sum(0), self.priors(said, own).sum(0), speech.mel)
         if how.steps == 0:
             return priors.sum(0)
         branches = self._branches(priors)
-        plain, flagged = (self.score(branches, style, speech.mask, m, speech.content) for m in (False, True))
-
-        def guided(states: Tensor, t: Tensor) -> Tensor:
-            score = plain(states, t)
-            return score + how.guidance * (score - flagged(states, t)) if how.guidance else score
-
+        score = self._guided(branches, style, speech, how.guidance)
         with self.autocast():
             return sample(
-                guided, branches, speech.mel, noise_like(speech.mel, how, generator), how.steps, how.sampler
+                score, branches, speech.mel, noise_like(speech.mel, how, generator), how.steps, how.sampler
             )
 
     def losses(
@@ -102,7 +107,7 @@ class DDDM(Backbone[Style]):
         mixup: The share of items whose priors are made with another item's style.
         calibrate_every: Calibrate one item in so many, since each costs a pass over its reference.
         damage: The share of references, and of crops, that are heard through noise, a room or a
-            narrow band. The target stays as it was.
+            narrow band. The target stays as it was. Cached content follows `cropping.damage` instead.
         self_conversion: Hide the crop's voice from the content by the network's own conversion of it to
             another item's voice, not by the paper's random perturbation.
         content_dropout: Of the crop's content features.
@@ -162,9 +167,7 @@ class DDDM(Backbone[Style]):
         wave: Tensor | None = None,
     ) -> Style:
         """The voices of references, given their restored (B, T, M) mels. Training calibrates only some."""
-        style: Style = self.speaker_encoder(Reference(mel, reference.content, reference.mask, wave))
-        if self.restorer is not None:
-            style = style._replace(vector=self.restorer.asking(style.vector, floor))
+        style = self._encoded(Reference(mel, reference.content, reference.mask, wave), floor)
         if self.calibration is None:
             return style
         some = slice(None, None, calibrate_every)
@@ -216,12 +219,34 @@ class DDDM(Backbone[Style]):
         fit_priors(tuned.priors, [*tuned.adaptable().values()], mel, said, style, self.autocast)
         return {name: p.detach() - self.get_parameter(name) for name, p in tuned.adaptable().items()}
 
+    def _guided(self, branches: Tensor, style: Style, speech: Speech, guidance: float) -> sde.Score:
+        """The score, stepped away from the one for mixed-up priors. Both come from one doubled batch."""
+        if not guidance:
+            return self.score(branches, style, speech.mask, False, speech.content)
+        places = torch.arange(2 * len(speech.mask), device=branches.device)
+        twice, mixed = places % len(speech.mask), places >= len(speech.mask)
+        both = self.score(
+            branches[:, twice], take(style, twice), speech.mask[twice], mixed, speech.content[twice]
+        )
+
+        def guided(states: Tensor, t: Tensor) -> Tensor:
+            plain, flagged = both(states[:, twice], t[twice]).chunk(2)
+            return plain + guidance * (plain - flagged)
+
+        return guided
+
     def _restored(self, reference: Speech, floor: Tensor | None = None) -> Tensor:
         """A reference's (B, T, M) mel with the (B,) noise floors, or by default clean."""
         if self.restorer is None:
             return reference.mel
         restored: Tensor = self.restorer(reference.mel, reference.content, reference.mask, floor)
         return restored
+
+    def _encoded(self, reference: Reference, floor: Tensor | None = None) -> Style:
+        style: Style = self.speaker_encoder(reference)
+        if self.restorer is None:
+            return style
+        return style._replace(vector=self.restorer.asking(style.vector, floor))
 
     def _uncalibrated(self, said: Attributes, style: Style) -> tuple[Tensor, list[Tensor]]:
         source, filter_ = self.source_prior(said, style), self.filter_prior(said, style)
@@ -234,10 +259,9 @@ class DDDM(Backbone[Style]):
         if self.sampling.guidance and not mixup:
             raise SettingError("guidance steers away from mixed-up priors, so with mixup 0 it must be 0 too")
         apart = {"calibration": self.calibration, "restorer": self.restorer}
-        live = {"damage": damage, "self_conversion": self_conversion}
-        for name, used in (apart | live).items():
+        for name, used in (apart | {"damage": damage, "self_conversion": self_conversion}).items():
             if used:
-                batch.require(name, reference=True, uncached=name in live)
+                batch.require(name, reference=True, uncached=name == "self_conversion")
 
 
 def _partners(batch: Batch, mixup: float) -> Tensor:

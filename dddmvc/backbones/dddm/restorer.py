@@ -14,7 +14,7 @@ class Restorer(nn.Module):
     """It learns from damaged references. Training tells it, and the style, each recording's noise floor.
 
     Args:
-        content_width: Channels of the content.
+        content_width: Channels of the content. With 0 it reads none, as it must if the content is cached.
         width: Hidden channels.
         blocks: ConvNeXt blocks.
         style_width: The size of S.
@@ -30,21 +30,21 @@ class Restorer(nn.Module):
         noise_floor: float = -6.7,
     ) -> None:
         super().__init__()
-        self.noise_floor = noise_floor
+        self.noise_floor, self.content_width = noise_floor, content_width
         self.embed = nn.Linear(N_MELS + content_width, width)
         self.condition = nn.Sequential(nn.Linear(2 * N_MELS + 1, width), nn.GELU())
         self.blocks = ConvNeXt(width, blocks, width)
         self.out = zeroed(nn.Linear(width, N_MELS))
-        self.embed_floor = nn.Linear(1, style_width, bias=False)
+        self.embed_floor = zeroed(nn.Linear(1, style_width, bias=False))
 
     def forward(self, mel: Tensor, content: Tensor, mask: Tensor, floor: Tensor | None = None) -> Tensor:
         """The (B, T, M) mel as it would be with the (B,) noise floors."""
         scaled = mel / MEL_SPREAD
-        quietest = torch.where(mask[..., None], scaled, 10).amin(1)
         condition = self.condition(
-            torch.cat([masked_mean(scaled, mask), quietest, self._asked(floor, mel)], 1)
+            torch.cat([masked_mean(scaled, mask), _background(scaled, mask), self._asked(floor, mel)], 1)
         )
-        h = self.embed(torch.cat([scaled, F.layer_norm(content, content.shape[-1:])], -1))
+        said = F.layer_norm(content, content.shape[-1:]) if self.content_width else content[..., :0]
+        h = self.embed(torch.cat([scaled, said], -1))
         restored: Tensor = mel + MEL_SPREAD * self.out(self.blocks(h, mask, condition)).float()
         return restored
 
@@ -56,3 +56,9 @@ class Restorer(nn.Module):
     def _asked(self, floor: Tensor | None, items: Tensor) -> Tensor:
         floor = torch.full((len(items),), self.noise_floor, device=items.device) if floor is None else floor
         return floor[:, None] / 2 + 2
+
+
+def _background(mel: Tensor, mask: Tensor) -> Tensor:
+    """(B, M): each bin's tenth percentile. Its minimum would be any moment of digital silence."""
+    rising = torch.where(mask[..., None], mel, torch.inf).sort(1).values
+    return rising.take_along_dim(mask.sum(1)[:, None, None] // 10, 1)[:, 0]
