@@ -250,3 +250,10 @@ def test_a_signal_saves_the_step_and_starts_no_other_stage(tiny, tmp_path, capsy
     assert [read_checkpoint(path)["global_step"] for path in tmp_path.glob("*/last.ckpt")] == saved
     assert (tmp_path / "model" / "pitch.safetensors").exists() == (saved == [4])
     assert signal.getsignal(number) == handler
+
+
+def test_a_resumed_progress_bar_counts_to_the_last_step(tiny, tmp_path, capsys):
+    options = "--stage=pitch", "--trainer.enable_progress_bar=true", "--trainer.accumulate_grad_batches=2"
+    for steps in (2, 3):
+        dddmvc("train", *tiny, *options, "--output", tmp_path, "--trainer.max_steps", steps)
+        assert f"| {2 * steps}/{2 * steps} [" in capsys.readouterr().out.split("Epoch 0")[-1]

@@ -12,6 +12,7 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
@@ -82,6 +83,14 @@ def in_steps(flags: Flags, epoch: float) -> Flags:
     }
 
 
+class StageProgress(TQDMProgressBar):
+    """Lightning's bar counts from a stage's first batch, but takes those left for its total."""
+
+    @property
+    def total_train_batches(self) -> int:
+        return self.trainer.max_steps * self.trainer.accumulate_grad_batches
+
+
 def build_trainer(
     flags: Flags, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
 ) -> Trainer:
@@ -91,6 +100,9 @@ def build_trainer(
         "logger": [*listed(flags["logger"]), *loggers] or False,
         "plugins": [*listed(flags["plugins"]), AtomicCheckpointIO()],
     }
+    own_bar = any(isinstance(callback, ProgressBar) for callback in flags["callbacks"])
+    if flags["enable_progress_bar"] is not False and not own_bar:
+        flags["callbacks"].append(StageProgress())
     if flags["precision"] is None:
         device = "cuda" if torch.cuda.is_available() and flags["accelerator"] != "cpu" else "cpu"
         flags["precision"] = "bf16-mixed" if native_bfloat16(torch.device(device)) else "32-true"
