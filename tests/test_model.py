@@ -190,6 +190,14 @@ def test_the_control_without_reversal_reads_forward_twice():
     torch.testing.assert_close(control(reference).vector, forward(reference).vector)
 
 
+def test_a_causal_encoder_hears_only_the_past():
+    encoder, (_, reference) = shaken(networks.SpeakerEncoder(16, causal=True)).eval(), random_batch([24, 16])
+    mel, mask = reference.mel, reference.mask
+    changed = mel.index_fill(1, torch.tensor([10]), 1)
+    moved = (encoder.encoder(changed, mask) - encoder.encoder(mel, mask)).abs().amax((0, 2))
+    assert (moved > 1e-6).tolist() == [False] * 10 + [True] * 14
+
+
 def test_each_direction_attends_to_the_other():
     encoder, (_, reference), seen = shaken(networks.SpeakerEncoder(16)), random_batch([24, 16]), []
     encoder.cross_attention.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))

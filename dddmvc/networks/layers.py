@@ -37,17 +37,20 @@ def time_embedding(t: Tensor, width: int) -> Tensor:
 
 
 class FrameConv(nn.Conv1d):
-    """A convolution along time that keeps the length and never hears padding."""
+    """A convolution along time that keeps the length and never hears padding, nor if `causal` the future."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: int, groups: int = 1, dilation: int = 1) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, kernel: int, groups: int = 1, dilation: int = 1, causal: bool = False
+    ) -> None:
         super().__init__(inputs, outputs, kernel, dilation=dilation, groups=groups)
+        self.reach = (kernel - 1 if causal else kernel // 2) * dilation
 
     def forward(self, frames: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
         # As one column of a channels-last image: no transposed copy, and a faster gradient than a row.
         image = (frames * mask[..., None])[:, :, None].permute(0, 3, 1, 2)
-        padding, dilation = (self.kernel_size[0] // 2 * self.dilation[0], 0), (self.dilation[0], 1)
+        padding, dilation = (self.reach, 0), (self.dilation[0], 1)
         image = F.conv2d(image, self.weight[..., None], self.bias, 1, padding, dilation, self.groups)
-        return image.permute(0, 2, 3, 1)[:, :, 0]
+        return image.permute(0, 2, 3, 1)[:, : frames.shape[1], 0]
 
 
 class Attention(nn.Module):
@@ -62,13 +65,13 @@ class Attention(nn.Module):
         self.key.load_state_dict(self.query.state_dict())
 
     def forward(self, frames: Tensor, context: Tensor, context_mask: Tensor) -> Tensor:
+        """The mask is (B, S), or (B, T, S) if the frames see different parts of the context."""
         q, k, v = (
             rearrange(x, "b t (h c) -> b h t c", h=self.heads)
             for x in (self.query(frames), self.key(context), self.value(context))
         )
-        heads = F.scaled_dot_product_attention(
-            q, k, v, context_mask[:, None, None], self.dropout * self.training
-        )
+        seen = context_mask.view(len(context_mask), 1, -1, context.shape[1])
+        heads = F.scaled_dot_product_attention(q, k, v, seen, self.dropout * self.training)
         attended: Tensor = self.out(rearrange(heads, "b h t c -> b t (h c)"))
         return attended
 

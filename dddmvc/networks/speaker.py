@@ -54,10 +54,11 @@ def reverse(frames: Tensor, mask: Tensor) -> Tensor:
 class StyleEncoder(nn.Module):
     """Meta-StyleSpeech's encoder, without its final pooling: (B, T, M) -> (B, T, C)."""
 
-    def __init__(self, width: int, attention_layers: int, dropout: float) -> None:
+    def __init__(self, width: int, attention_layers: int, dropout: float, causal: bool = False) -> None:
         super().__init__()
+        self.causal = causal
         self.spectral = nn.ModuleList([nn.Linear(N_MELS, width), nn.Linear(width, width)])
-        self.temporal = nn.ModuleList(FrameConv(width, 2 * width, 5) for _ in range(2))
+        self.temporal = nn.ModuleList(FrameConv(width, 2 * width, 5, causal=causal) for _ in range(2))
         layers = [Attention(width, 2, dropout) for _ in range(attention_layers)]
         for layer in layers[1:]:  # A model trained with one layer can grow more.
             zeroed(layer.out)
@@ -71,8 +72,9 @@ class StyleEncoder(nn.Module):
             h = self.dropout(F.mish(linear(h)))
         for conv in self.temporal:
             h = h + self.dropout(F.glu(conv(h, mask)))
+        seen = mask[:, None].expand(-1, mask.shape[1], -1).tril() if self.causal else mask
         for attention in self.attention:
-            h = h + self.dropout(attention(h, h, mask))
+            h = h + self.dropout(attention(h, h, seen))
         frames: Tensor = self.out(h)
         return frames
 
@@ -92,6 +94,7 @@ class SpeakerEncoder(nn.Module):
         alpha: The forward weight, or its starting value. β starts at 1 − α.
         dropout: In the style encoder.
         time_reversal: False runs the second branch forward too, as a control with the same parameters.
+        causal: Each frame is encoded from those before it alone, so the two directions differ.
     """
 
     needs_wave = False
@@ -105,12 +108,13 @@ class SpeakerEncoder(nn.Module):
         alpha: float = 0.5,
         dropout: float = 0.1,
         time_reversal: bool = True,
+        causal: bool = False,
     ) -> None:
         super().__init__()
         if fusion not in get_args(Fusion):
             raise InputError(f"fusion {fusion!r} is not one of {', '.join(get_args(Fusion))}")
         self.width, self.fusion, self.time_reversal = width, fusion, time_reversal
-        self.encoder: nn.Module = StyleEncoder(width, attention_layers, dropout)
+        self.encoder: nn.Module = StyleEncoder(width, attention_layers, dropout, causal)
         alpha = {"forward": 1.0, "reversed": 0.0}.get(fusion, alpha)
         self.weights = torch.tensor([alpha, 1 - alpha])
         if fusion in ("learned", "cross_attention"):
