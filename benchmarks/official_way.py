@@ -52,30 +52,31 @@ def run(options: Namespace) -> Iterator[list[str]]:
     source = speech(5), SAMPLE_RATE
 
     def row(name: str, theirs: float, ours: float) -> list[str]:
-        return [name, f"{theirs:.2f}", f"{ours:.2f}", f"{theirs / ours:.1f}×"]
+        return [name, f"{theirs:#.3g}", f"{ours:#.3g}", f"{theirs / ours:.1f}×"]
 
     def paper(precision: Precision) -> VoiceConverter:
         return VoiceConverter.from_pretrained(options.scratch / "paper", options.device, precision)
 
-    official, ours = paper("float32"), {"float32": paper("float32")}
-    if native_bfloat16(official.device):
-        ours["bfloat16"] = paper("bfloat16")
+    official = paper("float32")
+    precisions: list[Precision] = ["float32", "bfloat16"] if native_bfloat16(official.device) else ["float32"]
+    ours = {precision: paper(precision) for precision in precisions}
     voice = ours["float32"].voice(REFERENCE)
     vars(official)["encoder"] = whole.to(official.device)
     slow_down(official.backbone)
     for converter in (official, *ours.values()):
         converter.convert(source, voice, steps=1)
-    converting = seconds(partial(official.convert, source, voice))
+    converting = seconds(partial(official.convert, source, voice), 3)
     for name, converter in ours.items():
         yield row(
             f"`paper` conversion of 5 s, {name}",
             converting,
-            seconds(partial(converter.convert, source, voice), 2),
+            seconds(partial(converter.convert, source, voice), 3),
         )
 
-    compact = VoiceConverter.from_pretrained(device=options.device)
-    quick = seconds(partial(compact.convert, source, compact.voice(REFERENCE)), 7, warm_up=True)
-    yield row("`compact` conversion of 5 s", converting, quick)
+    for name in precisions:
+        compact = VoiceConverter.from_pretrained(device=options.device, precision=name)
+        quick = seconds(partial(compact.convert, source, compact.voice(REFERENCE)), 7, warm_up=True)
+        yield row(f"`compact` conversion of 5 s, {name}", converting, quick)
 
     if re.search(options.only, "training"):
         write_corpus(options.scratch / "libritts")

@@ -143,7 +143,8 @@ def test_folders_give_audio_alone(tmp_path):
 
 @pytest.mark.parametrize(
     ("suffix", "rate"),
-    [("wav", 16000), ("WAV", 44100), ("flac", 48000), ("mp3", 16000), ("m4a", 44100), ("ogg", 48000)],
+    [("wav", 16000), ("WAV", 44100), ("flac", 48000), ("m4a", 44100), ("ogg", 48000)]
+    + [("mp3", rate) for rate in (16000, 24000, 44100)],
 )
 def test_written_files_read_back(tmp_path, suffix, rate):
     save(tmp_path / f"a.{suffix}", CLEAN, rate)

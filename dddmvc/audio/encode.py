@@ -69,9 +69,19 @@ def save(
         stream = media.add_stream(codec, rate, layout="mono")
         assert isinstance(stream, av.AudioStream)
         if codec not in _LOSSLESS:
-            stream.bit_rate = min(_LOSSY_BIT_RATE, 4 * rate)
+            stream.cctx.bit_rate = min(_LOSSY_BIT_RATE, 4 * rate)
         for packets in interruptible(map(stream.encode, _frames(samples, rate))):
+            if codec == CODECS["mp3"] and packets:
+                _state_whole_delay(packets[0])
             media.mux(packets)
+
+
+def _state_whole_delay(packet: "av.Packet[av.AudioStream]") -> None:
+    """Below 32 kHz LAME's delay spans two packets, but an MP3's header gets only the first one's share."""
+    if (delay := -(packet.pts or 0)) > 0:
+        skip = packet.get_sidedata("skip_samples")
+        skip.update(delay.to_bytes(4, "little") + bytes(skip)[4:])
+        packet.set_sidedata(skip)
 
 
 def _frames(samples: Tensor, rate: int) -> Iterator[av.AudioFrame | None]:

@@ -102,7 +102,7 @@ def opened(path: Path) -> Iterator[Track]:
         raise InputError("the file is empty")
     # A file object and an empty protocol list keep FFmpeg from following URLs and playlists.
     options = {"protocol_whitelist": "none"}
-    with open(path, "rb") as file, av.open(file, "r", options=options, metadata_errors="ignore") as media:
+    with open(path, "rb") as file, av.open(file, "r", options=options) as media:
         yield Track(path, media)
 
 
