@@ -90,7 +90,7 @@ def _add_fitting(parser: ArgumentParser) -> None:
             group.add_argument(flag, type=kind, help=text)
 
 
-def _converter(options: Namespace) -> "FittedConverter":
+def _converter(options: Namespace) -> FittedConverter:
     from linear_baselines.converter import FittedConverter
     from linear_baselines.space import FeatureSpace, precision_for
 

@@ -42,7 +42,7 @@ class FittedConverter:
         source_speech: Sequence[PathLike],
         target_speech: Sequence[PathLike],
         other_speakers: Sequence[PathLike] = (),
-    ) -> "FittedConverter":
+    ) -> FittedConverter:
         """Speech is files and folders. `other_speakers`, a folder each, join a factorisation."""
         target = space.read(target_speech, settings.vad)
         if target.pitch is None:
@@ -105,7 +105,7 @@ class FittedConverter:
         device: str | None = None,
         cache: Path = CACHE,
         precision: Precision = "auto",
-    ) -> "FittedConverter":
+    ) -> FittedConverter:
         """`model` is needed only if the fit's own has moved. `auto` keeps the precision of the fit."""
         with container.reading(path, "converter") as (header, tensors):
             precision = header.get("precision", "auto") if precision == "auto" else precision

@@ -29,7 +29,7 @@ class Factorisation:
     speakers: Tensor
 
     @classmethod
-    def fit(cls, speakers: Sequence[Tensor], rank: int) -> "Factorisation":
+    def fit(cls, speakers: Sequence[Tensor], rank: int) -> Factorisation:
         """The exact truncated SVD of every speaker's matched frames, side by side and uncentred."""
         anchor = speakers[0]
         matches = [nearest(anchor, frames)[:, 0] for frames in speakers[1:]]
@@ -85,6 +85,6 @@ class Factorisation:
         container.write(path, "factorisation", {}, vars(self))
 
     @classmethod
-    def load(cls, path: PathLike) -> "Factorisation":
+    def load(cls, path: PathLike) -> Factorisation:
         with container.reading(path, "factorisation") as (_, tensors):
             return cls(**tensors)

@@ -60,7 +60,7 @@ class Mixture:
             )
         return result
 
-    def then(self, after: Affine) -> "Mixture":
+    def then(self, after: Affine) -> Mixture:
         """Follow every component by one map. A diagonal model takes only its diagonal."""
         maps = self.maps @ after.weight if self.maps.ndim == 3 else self.maps * after.weight.diagonal()
         return replace(self, target_means=after(self.target_means), maps=maps)

@@ -16,7 +16,7 @@ class Affine:
     def __call__(self, frames: Tensor) -> Tensor:
         return frames @ self.weight.to(frames.dtype) + self.bias.to(frames.dtype)
 
-    def then(self, after: "Affine") -> "Affine":
+    def then(self, after: Affine) -> Affine:
         return Affine(self.weight @ after.weight, after(self.bias))
 
 
@@ -30,7 +30,7 @@ class _Regression:
     y_mean: Tensor
 
     @classmethod
-    def of(cls, pairs: Pairs, bias: bool) -> "_Regression":
+    def of(cls, pairs: Pairs, bias: bool) -> _Regression:
         count, mean, xx, xy, _ = pairs.moments(need_yy=False)
         x, y = (mean + pairs.centre).chunk(2)
         return (

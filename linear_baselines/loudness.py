@@ -23,7 +23,7 @@ def at_loudness(wave: Wave, rate: int, lufs: float) -> Wave:
         measured = float(
             _torchaudio("loudness").loudness(torch.from_numpy(wave)[None], rate).nan_to_num(lufs)
         )
-        wave *= min(10 ** ((lufs - measured) / 20), PEAK / abs(wave).max())
+        wave *= min(10 ** ((lufs - measured) / 20), PEAK / float(abs(wave).max()))
     return wave
 
 

@@ -51,7 +51,7 @@ class Settings:
                 require_range(f"value of {name}", value, int(name in _POSITIVE), 10**9)
 
     @classmethod
-    def of(cls, method: str = "linear", as_published: bool = False, **changes: Any) -> "Settings":
+    def of(cls, method: str = "linear", as_published: bool = False, **changes: Any) -> Settings:
         """Our defaults or the paper's own for `method`, with those changes that are not None."""
         if unknown := changes.keys() - {setting.name for setting in fields(cls)}:
             raise SettingError(f"there is no setting called {min(unknown)}")

@@ -76,7 +76,7 @@ def save(
             media.mux(packets)
 
 
-def _state_whole_delay(packet: "av.Packet[av.AudioStream]") -> None:
+def _state_whole_delay(packet: av.Packet[av.AudioStream]) -> None:
     """Below 32 kHz LAME's delay spans two packets, but an MP3's header gets only the first one's share."""
     if (delay := -(packet.pts or 0)) > 0:
         skip = packet.get_sidedata("skip_samples")

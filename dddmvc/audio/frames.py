@@ -44,7 +44,7 @@ class Chunk(NamedTuple):
     read: slice
     keep: slice
 
-    def scaled(self, factor: int = HOP) -> "Chunk":
+    def scaled(self, factor: int = HOP) -> Chunk:
         """The same chunk counted in a finer unit, by default samples."""
         return Chunk(*(slice(part.start * factor, part.stop * factor) for part in self))
 

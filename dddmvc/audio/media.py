@@ -81,11 +81,11 @@ class Track:
         reached = max(_seconds(self._stream, self._stream.start_time) + played, self._others_end)
         return reached < self.seconds - self._tolerance
 
-    def _packets(self) -> Iterator["av.Packet[Any] | None"]:
+    def _packets(self) -> Iterator[av.Packet[Any] | None]:
         """The track's packets as far as they can be read, then None, which drains the decoder."""
         try:
             for packet in self._media.demux():
-                if packet.stream.index != self._stream.index:
+                if packet.stream_index != self._stream.index:
                     end = _seconds(packet, packet.pts) + _seconds(packet, packet.duration)
                     self._others_end = max(self._others_end, end)
                 elif packet.size:
@@ -106,7 +106,7 @@ def opened(path: Path) -> Iterator[Track]:
         yield Track(path, media)
 
 
-def _seconds(clock: "av.Packet[Any] | av.AudioStream", ticks: int | None) -> float:
+def _seconds(clock: av.Packet[Any] | av.AudioStream, ticks: int | None) -> float:
     return float((ticks or 0) * (clock.time_base or 0))
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby
-from typing import TypeVar
 
 import av
 import numpy as np
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Samples = NDArray[np.float32]
-Step = TypeVar("Step")
 _BLOCK = 1 << 18
 _FILTER = {"filter_size": "128", "cutoff": "0.95"}
 """FFmpeg's default filter is a quarter as long, and folds sound from above the new band into it."""
@@ -53,7 +51,7 @@ def resampled(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[Samples]:
     return interruptible(blocks())
 
 
-def interruptible(steps: Iterator[Step]) -> Iterator[Step]:
+def interruptible[Step](steps: Iterator[Step]) -> Iterator[Step]:
     """Take each step on another thread, since PyAV loses a Ctrl-C that arrives in its own code."""
     with ThreadPoolExecutor(1) as thread:
         while (step := thread.submit(lambda: next(steps, None)).result()) is not None:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,6 @@ from dddmvc.networks.fast_unet import accelerate
 from dddmvc.networks.speaker import SpeakerEncoder
 
 BACKBONE = "backbone"
-StyleT = TypeVar("StyleT")
 
 
 class Trainable(nn.Module):
@@ -47,7 +46,7 @@ class Trainable(nn.Module):
         return saved
 
 
-class Backbone(Trainable, Generic[StyleT]):
+class Backbone[StyleT](Trainable):
     """Turns speech into the mel of another voice. A subclass supplies `style`, `losses` and `convert`.
 
     Args:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,8 +15,6 @@ from dddmvc.features.mel import power_spectrum, power_to_mel
 from dddmvc.features.perturbation import DRAWS, Perturbation, perturb
 from dddmvc.features.pitch import with_hz
 from dddmvc.networks.speaker import Reference
-
-Fields = TypeVar("Fields", bound=tuple[Any, ...])
 
 
 class Speech(NamedTuple):
@@ -55,7 +53,7 @@ class Heard(NamedTuple):
     spectrum: Tensor | None = None
 
 
-def take(fields: Fields, items: Tensor | slice) -> Fields:
+def take[Fields: tuple[Any, ...]](fields: Fields, items: Tensor | slice) -> Fields:
     """Some items of each tensor in a named tuple."""
     taken: list[Any] = [None if field is None else field[items] for field in fields]
     return type(fields)(*taken)

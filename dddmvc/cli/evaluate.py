@@ -68,7 +68,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     print(f"\nThe page is {options.output / PAGE}")
 
 
-def _systems(options: Namespace) -> "dict[str, System | Path]":
+def _systems(options: Namespace) -> dict[str, System | Path]:
     """Models, then classes, then folders, by name."""
     from dddmvc.evaluation.comparison import LISTED
     from dddmvc.evaluation.results import RESERVED

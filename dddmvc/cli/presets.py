@@ -37,7 +37,7 @@ def add_preset(parser: ArgumentParser) -> None:
     parser.add_argument("--print_config", action="store_true", help="print every stage's settings and stop")
 
 
-def planned(options: Namespace, overrides: list[str], data_class: "type[SpeechData] | None" = None) -> "Run":
+def planned(options: Namespace, overrides: list[str], data_class: type[SpeechData] | None = None) -> Run:
     from dddmvc.data.module import SpeechData
     from dddmvc.training.preset import plan
 

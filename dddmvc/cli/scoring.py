@@ -42,7 +42,7 @@ def add_project(parser: ArgumentParser) -> None:
     parser.add_argument("--project", default="dddmvc", help="the W&B project")
 
 
-def chosen_scorers(options: Namespace, device: str | None = None) -> "Scorers":
+def chosen_scorers(options: Namespace, device: str | None = None) -> Scorers:
     from dddmvc.evaluation.scorers import Scorers
 
     names = ("recogniser", "verifier", "cache", "language", "utmos", "wvmos")

@@ -58,7 +58,7 @@ class VoiceConverter:
         model: PathLike = "compact",
         device: str | torch.device | None = None,
         precision: Precision = "auto",
-    ) -> "VoiceConverter":
+    ) -> VoiceConverter:
         """Load the bundled model, or a model's or a training run's folder.
 
         Args:

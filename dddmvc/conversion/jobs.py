@@ -40,7 +40,7 @@ class Worklist:
     @classmethod
     def of_source(
         cls, source: Path, references: Iterable[Path], output: Path, suffix: str = "wav"
-    ) -> "Worklist":
+    ) -> Worklist:
         """One file, or every audio file below a folder."""
         references = tuple(references)
         if not os.path.isdir(source):
@@ -60,7 +60,7 @@ class Worklist:
         )
 
     @classmethod
-    def of_pairs(cls, file: Path) -> "Worklist":
+    def of_pairs(cls, file: Path) -> Worklist:
         batch = cls(inputs=[file])
         for row in read_pairs(file):
             batch.inputs += row.paths("source", "reference")

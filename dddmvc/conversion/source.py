@@ -61,7 +61,7 @@ class SourceAudio:
     power: Tensor
 
     @classmethod
-    def read(cls, audio: Audio, tracker: PitchTracker | None) -> "SourceAudio":
+    def read(cls, audio: Audio, tracker: PitchTracker | None) -> SourceAudio:
         """Without a tracker, the source is taken as unvoiced."""
         wave = load(audio)
         samples, power = len(wave), frame_power(wave)
@@ -73,7 +73,7 @@ class SourceAudio:
             power,
         )
 
-    def map(self, convert: Callable[[Tensor, slice], Tensor], progress: Progress) -> "Converted":
+    def map(self, convert: Callable[[Tensor, slice], Tensor], progress: Progress) -> Converted:
         """Join what `convert(wave, frames)` makes of each overlapping chunk, (frames, C) each."""
         frames, done, result = len(self.contour), 0, torch.empty(0)
         shown = progress is True and frames > CHUNK

@@ -78,7 +78,7 @@ class Voice:
         return pitch
 
     @classmethod
-    def read(cls, reference: Audio | Sequence[Audio], how: Analysis) -> "Voice":
+    def read(cls, reference: Audio | Sequence[Audio], how: Analysis) -> Voice:
         """Load a saved voice, or analyse audio, a folder of it or several of either."""
         references = _listed(reference)
         saved = [r for r in references if not isinstance(r, tuple) and Path(r).suffix.lower() == SUFFIX]
@@ -89,7 +89,7 @@ class Voice:
         return cls.load(saved[0]) if saved else cls.analyse(expand(references), how)
 
     @classmethod
-    def analyse(cls, references: Sequence[Audio], how: Analysis) -> "Voice":
+    def analyse(cls, references: Sequence[Audio], how: Analysis) -> Voice:
         """The encoder is asked for last, so that a bad reference fails before it is loaded."""
         if not references:
             raise InputError("a voice needs at least one reference")
@@ -112,7 +112,7 @@ class Voice:
         return (has_content or not how.encoder) and (self.wave is not None or not how.keeps_wave)
 
     @torch.no_grad()
-    def analysed_again(self, how: Analysis, vocoder: Vocoder) -> "Voice":
+    def analysed_again(self, how: Analysis, vocoder: Vocoder) -> Voice:
         """The voice for another model, from its wave or else from speech that is rebuilt from its mel."""
         wave = self.wave
         if wave is None:
@@ -131,7 +131,7 @@ class Voice:
         )
 
     @classmethod
-    def load(cls, path: PathLike) -> "Voice":
+    def load(cls, path: PathLike) -> Voice:
         with container.reading(local(path), "voice") as (header, tensors):
             mel, content, contour = (tensors.pop(name) for name in ("mel", "content", "contour"))
             wave = tensors.pop("wave", None)

@@ -59,7 +59,7 @@ class FeatureCache:
         index = self.folder / "identities.json"
         try:
             known = json.loads(index.read_bytes())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             known = {}
         stamps = {path: _stamp(path) for path in paths}
         if new := {stamp: identity(path) for path, stamp in stamps.items() if stamp not in known}:

@@ -54,7 +54,7 @@ def _json_rows(file: Path) -> Iterator[Line]:
             try:
                 entry = {name.lower(): value for name, value in json.loads(line).items()}
                 cells = {name: "" if entry[name] is None else str(entry[name]).strip() for name in COLUMNS}
-            except (ValueError, KeyError, AttributeError):
+            except ValueError, KeyError, AttributeError:
                 raise InputError(
                     f"{file}, line {number}: expected a JSON object in UTF-8, with a path and a speaker"
                 ) from None

@@ -107,7 +107,7 @@ class SpeechData(LightningDataModule):
             raise InputError(f"{self}: data.validation_speakers leaves nobody to train on")
         return named
 
-    def sample(self, device: torch.device) -> "SpeechData":
+    def sample(self, device: torch.device) -> SpeechData:
         """The same settings on a few usable recordings from all over the corpus, with their features."""
         recordings = self.recordings()
         sample = SpeechData(self.roots, self.features, self.cropping, self.cache.folder, self.batch_size)
@@ -119,7 +119,7 @@ class SpeechData(LightningDataModule):
                 return sample
         raise InputError(f"{self}: none of its {len(recordings)} audio files is usable")
 
-    def estimate(self, sample: "SpeechData") -> tuple[float, float]:
+    def estimate(self, sample: SpeechData) -> tuple[float, float]:
         """Hours of speech and bytes of features, scaled up from a sample by the sizes of the files."""
         whole, part = (
             sum(r.path.stat().st_size for r in data.recordings() if r.path.exists())

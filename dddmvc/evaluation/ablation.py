@@ -199,6 +199,6 @@ def _key(run: Run, identify: Callable[[Path], str]) -> str:
     ]
 
 
-def _start_worker(free: "Queue[str]", loaded: list[str]) -> None:
+def _start_worker(free: Queue[str], loaded: list[str]) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = free.get()
     plugins.load_plugins(loaded)

@@ -31,7 +31,7 @@ class Conversion:
     voice: Callable[[Path], Vector]
 
     @classmethod
-    def batch(cls, made: Sequence[tuple[Trial, Path, float | None]], scorers: Scorers) -> "list[Conversion]":
+    def batch(cls, made: Sequence[tuple[Trial, Path, float | None]], scorers: Scorers) -> list[Conversion]:
         """Conversions that decode and embed each file once between them."""
         read = cache(load)
         voice = cache(lambda path: scorers.embeddings([read(path)])[0])

@@ -123,7 +123,7 @@ def _tensors(file: Path) -> dict[str, Tensor]:
     try:
         saved = torch.load(file, "cpu", weights_only=True)
         return dict(saved.get("state_dict", saved))
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, AttributeError):
+    except pickle.UnpicklingError, RuntimeError, EOFError, LookupError, AttributeError:
         raise ValueError("not a PyTorch checkpoint of plain tensors") from None
 
 

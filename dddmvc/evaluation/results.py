@@ -53,17 +53,17 @@ class Evaluation:
             partial.write_text(json.dumps(moved, default=vars))
 
     @classmethod
-    def load(cls, folder: Path) -> "Evaluation":
+    def load(cls, folder: Path) -> Evaluation:
         try:
             saved = json.loads((folder / SCORES).read_bytes())
             found = cls({name: Result(**own) for name, own in saved["results"].items()}, saved["method"])
             return found._with_paths(folder.absolute().joinpath)
-        except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+        except FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError:
             raise InputError(
                 f"{folder}: no readable {SCORES} in it; give the --output of dddmvc evaluate or ablate"
             ) from None
 
-    def _with_paths(self, change: Callable[[Path], Path]) -> "Evaluation":
+    def _with_paths(self, change: Callable[[Path], Path]) -> Evaluation:
         def moved(result: Result) -> Result:
             rows = [row | {role: str(change(Path(row[role]))) for role in FILES} for row in result.rows]
             return replace(result, rows=rows)

@@ -138,5 +138,5 @@ def _kept(path: Path) -> Any:
     """A cached score. One that a crash left empty or cut short counts as missing."""
     try:
         return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return None

@@ -29,7 +29,7 @@ def read_phones(path: Path) -> list[tuple[float, float, str]]:
         return [(float(values[i]), float(values[i + 1]), values[i + 2][1:-1].strip()) for i in rows]
     except UnicodeError:
         raise InputError(f"{path}: not UTF-8 text") from None
-    except (StopIteration, IndexError, ValueError):
+    except StopIteration, IndexError, ValueError:
         raise InputError(f"{path}: not a TextGrid with a whole tier called phones") from None
 
 

@@ -41,7 +41,7 @@ class Warp(NamedTuple):
     ripples: Tensor
 
     @classmethod
-    def draw(cls, draw: Draw, share: float, size: float = 1.0) -> "Warp":
+    def draw(cls, draw: Draw, share: float, size: float = 1.0) -> Warp:
         chosen = size * (draw(torch.rand, 1) < share)
         return cls((chosen * uniform(draw, -0.16, 0.16)).exp(), chosen * ripples(draw, 2.5))
 

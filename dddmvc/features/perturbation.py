@@ -27,7 +27,7 @@ class Perturbation(NamedTuple):
     pitch_ratio: Tensor
 
     @classmethod
-    def from_uniform(cls, u: Tensor) -> "Perturbation":
+    def from_uniform(cls, u: Tensor) -> Perturbation:
         """The training distribution, from (B, DRAWS) numbers uniform on [0, 1)."""
         q, gain, size, flip = u.double().split([PEAKS + 2, PEAKS, 2, 2], 1)
         ratios = (1 + size * _constant(u.device, 0.4, 1.0)) ** torch.where(flip < 0.5, 1, -1)

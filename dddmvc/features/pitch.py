@@ -59,7 +59,7 @@ class PitchRange:
     spread: float
 
     @classmethod
-    def of(cls, contour: Tensor) -> "PitchRange | None":
+    def of(cls, contour: Tensor) -> PitchRange | None:
         """None if nothing is voiced."""
         log_hz = contour[..., 0][contour[..., 1] > 0].log().numpy()
         if not log_hz.size:
@@ -68,7 +68,7 @@ class PitchRange:
         return cls(float(median), float(high - low))
 
     @classmethod
-    def mix(cls, weighted: Sequence[tuple["PitchRange", float]]) -> "PitchRange":
+    def mix(cls, weighted: Sequence[tuple[PitchRange, float]]) -> PitchRange:
         return cls(sum(r.median * w for r, w in weighted), sum(r.spread * w for r, w in weighted))
 
 

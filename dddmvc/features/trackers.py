@@ -29,7 +29,7 @@ def yaapt(wave: Tensor) -> Tensor:
     try:
         with warnings.catch_warnings(action="ignore"):  # It divides by zero in every pause.
             return torch.from_numpy(pYAAPT.yaapt(signal, **settings).samp_values).float()
-    except (IndexError, ValueError):
+    except IndexError, ValueError:
         warnings.warn("YAAPT found no pitch in a clip; it is taken as unvoiced", stacklevel=2)
         return torch.zeros(len(wave) // PITCH_HOP)
 

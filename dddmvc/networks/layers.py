@@ -6,8 +6,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrize
 
-from dddmvc.networks.registry import Network
-
 
 def zeroed(layer: nn.Linear) -> nn.Linear:
     """Start a layer at zero, so that the branch it ends adds nothing until it has trained."""
@@ -16,7 +14,7 @@ def zeroed(layer: nn.Linear) -> nn.Linear:
     return layer
 
 
-def fold_weight_norm(network: Network) -> Network:
+def fold_weight_norm[Network: nn.Module](network: Network) -> Network:
     """Compute each weight-normed weight once and for all. The network can no longer be saved."""
     for layer in list(network.modules()):
         if parametrize.is_parametrized(layer, "weight"):

@@ -2,19 +2,18 @@
 
 import functools
 import inspect
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from torch import nn
 
 from dddmvc.common.errors import InputError
 
 Spec = dict[str, Any]
-Network = TypeVar("Network", bound=nn.Module)
 _CLASSES: dict[str, type[nn.Module]] = {}
 _PLUGIN = "from plug-in"
 
 
-def storable(cls: type[Network]) -> type[Network]:
+def storable[Network: nn.Module](cls: type[Network]) -> type[Network]:
     """Register a class, and make its instances remember the arguments they were built with."""
     construct, signature = cls.__init__, inspect.signature(cls.__init__)
     if (owner := _CLASSES.get(cls.__name__, cls).__module__) != cls.__module__:

@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +18,6 @@ from dddmvc.data.module import SpeechData
 from dddmvc.training.optimiser import Optimisation
 from dddmvc.weights.parts import Part, load_tensors
 
-Network = TypeVar("Network", bound=nn.Module)
 MAX_BAD_STEPS = 50
 log = logging.getLogger(__name__)
 
@@ -30,7 +29,7 @@ class Examples(NamedTuple):
     sounds: dict[str, tuple[Tensor, int]]
 
 
-class Training(LightningModule, Generic[Network]):
+class Training[Network: nn.Module](LightningModule):
     """Trains one part of a model. A subclass supplies `losses` and `examples`."""
 
     kind: str

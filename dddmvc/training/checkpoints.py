@@ -58,7 +58,7 @@ class Saved:
     stopped_under: str | None
 
     @classmethod
-    def read(cls, path: Path, base: Path | None = None) -> "Saved":
+    def read(cls, path: Path, base: Path | None = None) -> Saved:
         """Outside its run's folder, a checkpoint of format 1 needs the `base` model it was trained with."""
         checkpoint = read_checkpoint(path)
         if not isinstance(checkpoint, dict) or "part" not in checkpoint:

@@ -33,7 +33,7 @@ def fit_on_ranks(planned: Callable[[], Run]) -> None:
 
 
 def _rank(
-    rank: int, planned: Callable[[], Run], port: int, loaded: list[str], faults: "SimpleQueue[str]"
+    rank: int, planned: Callable[[], Run], port: int, loaded: list[str], faults: SimpleQueue[str]
 ) -> None:
     os.environ.update(LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     plugins.load_plugins(loaded)

@@ -77,7 +77,7 @@ class Stage:
         data_class: type[SpeechData],
         layers: list[dict[str, Any]],
         words: list[str],
-    ) -> "Stage":
+    ) -> Stage:
         """Later `layers` override earlier ones, and the `words` of a command line override them all."""
         parser = _parser(trained, data_class, "trainer", "model", "data")
         parser.add_argument("--config", action="config")
@@ -123,14 +123,14 @@ class Stage:
             del own[name]
         return _parser(self.trained, self.data_class, section).instantiate(own)[section]
 
-    def changed(self, settings: dict[str, Any]) -> "Stage":
+    def changed(self, settings: dict[str, Any]) -> Stage:
         """A copy with other values for settings, given by their dotted names."""
         config = self.config.clone()
         for name, value in settings.items():
             config[name] = value
         return replace(self, config=config)
 
-    def _at_its_own_rate(self) -> "Stage":
+    def _at_its_own_rate(self) -> Stage:
         module, _, name = self.config["model.network.class_path"].rpartition(".")
         rate = self.config.get(f"{_NETWORK}.sample_rate") or getattr(import_module(module), name).sample_rate
         return self.changed({"data.cropping.sample_rate": rate})

@@ -53,7 +53,7 @@ class Request:
     controls: dict[str, Any]
 
     @classmethod
-    def read(cls, body: BufferedIOBase, folder: Path, limit: int) -> "Request":
+    def read(cls, body: BufferedIOBase, folder: Path, limit: int) -> Request:
         """`limit` is the most bytes that one box may hold."""
         try:
             head = json.loads(body.readline(_MAX_LINE))
@@ -63,7 +63,7 @@ class Request:
             listed = {
                 box: [(str(f["name"]), int(f["size"])) for f in head["files"].get(box, [])] for box in BOXES
             }
-        except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError):
+        except AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError:
             raise InputError("the request is not one that the page sends; reload the page") from None
         if suffix not in CODECS:
             raise InputError(f"the format must be one of {', '.join(CODECS)}")

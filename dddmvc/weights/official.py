@@ -103,7 +103,7 @@ def _read(path: Path, entry: str) -> dict[str, Tensor]:
         if not all(isinstance(name, str) and torch.is_tensor(value) for name, value in state.items()):
             raise TypeError
         return state
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError):
+    except pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError:
         raise InputError(
             f"{path}: not a PyTorch checkpoint of plain tensors, bare or under {entry!r}"
         ) from None

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,6 @@ from dddmvc.weights import container, migration
 from dddmvc.weights.allocation import build_for
 from dddmvc.weights.container import Header
 
-Network = TypeVar("Network", bound=nn.Module)
 Frames = Literal["mel", "content"]
 VOCODER = "vocoder"
 KINDS = (VOCODER, BACKBONE)
@@ -72,7 +71,7 @@ class Part:
     frames: Frames | None = None
     bfloat16: bool = False
 
-    def held(self) -> dict[str, "Part"]:
+    def held(self) -> dict[str, Part]:
         """The pretrained parts within a backbone."""
         names = self.network.pretrained if isinstance(self.network, Backbone) else ()
         networks = {name: getattr(self.network, name) for name in names}
@@ -97,7 +96,7 @@ class Part:
         container.write(path, self.kind, self.header(), tensors)
 
     @classmethod
-    def restore(cls, kind: str, header: Header, tensors: Mapping[str, Tensor], folder: Path) -> "Part":
+    def restore(cls, kind: str, header: Header, tensors: Mapping[str, Tensor], folder: Path) -> Part:
         """`folder` holds the rest of its model, which a part of format 1 may need."""
         require_same("mel settings", MEL_SETTINGS, header["mel"])
         if kind == migration.OLD_KIND:
@@ -109,7 +108,7 @@ class Part:
         return cls(kind, network.eval(), Features(**header["features"]), *extras)
 
     @classmethod
-    def load(cls, folder: Path, kind: str) -> "Part":
+    def load(cls, folder: Path, kind: str) -> Part:
         path = part_path(folder, kind)
         if not path.exists() and has_part(folder, kind):
             return cls.load(folder, BACKBONE).held()[kind]
@@ -117,7 +116,7 @@ class Part:
         with container.reading(path, kind, formerly) as (header, tensors):
             return cls.restore(header["kind"], header, tensors, folder)
 
-    def frozen(self, expected: type[Network]) -> Network:
+    def frozen[Network: nn.Module](self, expected: type[Network]) -> Network:
         if not isinstance(self.network, expected):
             raise InputError(f"the {self.kind} part holds a {type(self.network).__name__}")
         return self.network.requires_grad_(False).eval()
@@ -139,7 +138,7 @@ class Model:
             raise InputError(f"the backbone lacks its {min(missing)} part")
 
     @classmethod
-    def load(cls, model: PathLike) -> "Model":
+    def load(cls, model: PathLike) -> Model:
         folder = model_folder(model)
         backbone, vocoder = Part.load(folder, BACKBONE), Part.load(folder, VOCODER)
         try:

@@ -69,15 +69,15 @@ class Design:
         return all(made.issuperset(zip(self.systems, digests, strict=True)) for digests in self.heard)
 
     @classmethod
-    def load(cls, results: Path) -> "Design | None":
+    def load(cls, results: Path) -> Design | None:
         file = results / FOLDER / "design.json"
         try:
             return cls(file.parent, **json.loads(file.read_bytes())) if file.exists() else None
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise InputError(f"{file}: damaged; move {file.parent} away to start a new test") from None
 
     @classmethod
-    def make(cls, evaluation: Evaluation, results: Path, systems: Sequence[str], trials: int) -> "Design":
+    def make(cls, evaluation: Evaluation, results: Path, systems: Sequence[str], trials: int) -> Design:
         """Choose trials that all `systems` have, evenly spread, and write their sounds."""
         systems = list(dict.fromkeys(systems)) or [
             name for name, own in evaluation.results.items() if name == COPY or own.setting != "reference"

@@ -43,7 +43,7 @@ def raters(design: Design) -> list[Rater]:
     for file in sorted((design.folder / "raters").glob("[!.]*.json")):
         try:
             found.append(Rater(**json.loads(file.read_bytes())))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise InputError(f"{file}: damaged; move it away to go on without this rater") from None
     return found
 
