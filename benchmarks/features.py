@@ -35,7 +35,7 @@ def run(options: Namespace) -> Iterator[list[str]]:
         "`convert`, 6 min": partial(bench.convert, 360),
         "`convert`, 60 min": partial(bench.convert, 3600),
         "`convert`, reference of 60 min": partial(bench.convert, 5, 3600),
-        "`convert`, folder of 20 clips": bench.folder,
+        "`convert`, folder of 150 clips of 1 to 12 s": bench.folder,
         "API, analysing a voice": partial(bench.api, lambda c: partial(c.voice, REFERENCE)),
         "API, adapting it": partial(bench.api, lambda c: partial(c.voice, c.voice(REFERENCE), adapt=True)),
         "API, converting 5 s": partial(bench.api, lambda c: partial(c.convert, SOURCE, c.voice(REFERENCE))),
@@ -87,7 +87,10 @@ class Bench:
         return self.python("infer.py", *files, f"--output={self.scratch / 'out.wav'}", self.on_device, *more)
 
     def folder(self) -> Measured:
-        files = f"--source={self.corpus}", f"--reference={REFERENCE}", f"--output={self.scratch / 'out'}"
+        clips = self.scratch / "clips"
+        for take in range(150):
+            save(clips / f"{take}.flac", speech(1 + 11 * (take * 0.618 % 1), take))
+        files = f"--source={clips}", f"--reference={REFERENCE}", f"--output={self.scratch / 'out'}"
         return self.python("infer.py", *files, self.on_device)
 
     def api(self, work: Callable[[VoiceConverter], Callable[[], object]]) -> Measured:
