@@ -41,7 +41,11 @@ def small(preset, content_width=12):
             WaveNetFilterPrior(content_width, layers=2, **size),
         )
         return DDDM(
-            speaker, *priors, networks.UNet(**size), networks.UNet(**size), pitch=PitchVQVAE(20, 8, 8)
+            speaker,
+            *priors,
+            source_denoiser=networks.UNet(**size),
+            filter_denoiser=networks.UNet(**size),
+            pitch=PitchVQVAE(20, 8, 8),
         )
     priors = ConvSourcePrior(**size), ConvFilterPrior(content_width, **size)
     source = networks.ConvDenoiser(**size) if preset == "compact" else None
@@ -49,9 +53,9 @@ def small(preset, content_width=12):
     return DDDM(
         speaker,
         *priors,
-        source,
-        networks.ConvDenoiser(**size),
-        calibration,
+        source_denoiser=source,
+        filter_denoiser=networks.ConvDenoiser(**size),
+        calibration=calibration,
         preconditioned=True,
         pitch=PitchVQVAE(20, 8, 8),
     )

@@ -2,8 +2,11 @@
 
 import warnings
 from functools import partial
+from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import torch
 from huggingface_hub import hf_hub_download
 from torch import Tensor
 
@@ -67,7 +70,11 @@ def _filterbank_model(file: Path) -> Score:
 def _resemblyzer() -> Score:
     with warnings.catch_warnings(action="ignore"):
         from resemblyzer import VoiceEncoder, preprocess_wav
-    encoder = VoiceEncoder("cpu", verbose=False)
+    # The weights come with its code, in a format so old that PyTorch reads it only on trust.
+    shipped = torch.load(str(files("resemblyzer") / "pretrained.pt"), "cpu", weights_only=False)
+    with TemporaryDirectory() as folder:
+        torch.save({"model_state": shipped["model_state"]}, weights := Path(folder, "weights.pt"))
+        encoder = VoiceEncoder("cpu", verbose=False, weights_fpath=weights)
     return each(lambda w: encoder.embed_utterance(preprocess_wav(w.numpy()) if w.any() else w.numpy()))
 
 

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 def official_dddm() -> DDDM:
     """The released architecture, untrained."""
     priors = WaveNetSourcePrior(), WaveNetFilterPrior()
-    return DDDM(_style_encoder(), *priors, UNet(), UNet(), pitch=PitchVQVAE())
+    return DDDM(_style_encoder(), *priors, source_denoiser=UNet(), filter_denoiser=UNet(), pitch=PitchVQVAE())
 
 
 def import_official(
@@ -105,5 +105,6 @@ def _read(path: Path, entry: str) -> dict[str, Tensor]:
         return state
     except pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError:
         raise InputError(
-            f"{path}: not a PyTorch checkpoint of plain tensors, bare or under {entry!r}"
+            f"{path}: not a PyTorch checkpoint of plain tensors, bare or under {entry!r}, "
+            "in the zip format of PyTorch 1.6 and later"
         ) from None
