@@ -3,9 +3,7 @@
 stages:
   vocoder:
     model:
-      network:
-        class_path: HiFiGAN
-        init_args: {width: 512}
+      network: {class_path: HiFiGAN}
       discriminator: {width: 32}
       resolutions: [[1280, 320, 80]]
       energy_score: false
