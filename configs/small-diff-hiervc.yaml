@@ -3,7 +3,7 @@ parts: compact
 data:
   features: {encoder: openai/whisper-base, block: 5, pitch_tracker: swiftf0}
   validation_speakers: 12
-  batch_size: 16
+  batch_size: 32
   cropping:
     frames: 96
     reference_frames: 128
@@ -28,12 +28,12 @@ stages:
         normalise_content: true
         temperature: 0.3
       optimisation:
-        lr: 3.0e-3
+        lr: 4.0e-3
         betas: [0.9, 0.99]
         muon: true
         warmup_steps: 50
         decay_share: 0.7
         final_lr_ratio: 0.02
         clip_norm: 2.0
-        ema_decay: 0.995
-    trainer: {max_steps: 4000, val_check_interval: 1000}
+        ema_decay: 0.99
+    trainer: {max_steps: 1400, val_check_interval: 700}
