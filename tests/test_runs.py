@@ -254,6 +254,10 @@ def test_a_signal_saves_the_step_and_starts_no_other_stage(tiny, tmp_path, capsy
 
 def test_a_resumed_progress_bar_counts_to_the_last_step(tiny, tmp_path, capsys):
     options = "--stage=pitch", "--trainer.enable_progress_bar=true", "--trainer.accumulate_grad_batches=2"
+    command = "train", *tiny, *options, "--output", tmp_path
+    sender = f"--trainer.callbacks+={__name__}.Signal", f"--trainer.callbacks.number={signal.SIGTERM:d}"
+    with pytest.raises(SystemExit):
+        dddmvc(*command, *sender, "--trainer.callbacks.step=0")
     for steps in (2, 3):
-        dddmvc("train", *tiny, *options, "--output", tmp_path, "--trainer.max_steps", steps)
-        assert f"| {2 * steps}/{2 * steps} [" in capsys.readouterr().out.split("Epoch 0")[-1]
+        dddmvc(*command, "--trainer.max_steps", steps)
+        assert f"| {2 * steps}/{2 * steps} [" in capsys.readouterr().out.split("Training:")[-1]

@@ -84,11 +84,16 @@ def in_steps(flags: Flags, epoch: float) -> Flags:
 
 
 class StageProgress(TQDMProgressBar):
-    """Lightning's bar counts from a stage's first batch, but takes those left for its total."""
+    """One bar for a whole stage. Lightning's is set up as an epoch starts, which a resumed stage may skip."""
 
-    @property
-    def total_train_batches(self) -> int:
-        return self.trainer.max_steps * self.trainer.accumulate_grad_batches
+    def on_train_start(self, *_: Any) -> None:
+        bar, each = self.init_train_tqdm(), self.trainer.accumulate_grad_batches
+        bar.total = self.trainer.max_steps * each
+        bar.n = bar.initial = bar.last_print_n = self.trainer.global_step * each
+        self.train_progress_bar = bar
+
+    def on_train_epoch_start(self, *_: Any, **__: Any) -> None:
+        pass
 
 
 def build_trainer(
