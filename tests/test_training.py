@@ -61,6 +61,13 @@ def test_the_same_command_resumes_and_a_finished_run_stays_finished(tiny, run):
     assert len(logged(run / "dddm", "train/loss")) == 6
 
 
+def test_a_run_goes_on_with_other_settings_for_converting(tiny, run):
+    changes = "--model.network.contrast=0.1", "--model.network.exemplar_share=0.2", "--model.network.steps=3"
+    dddmvc("train", *tiny, "--output", run, "--stage=dddm", "--trainer.max_steps=5", *changes)
+    network = Model.load(run).backbone.network
+    assert (network.contrast, network.exemplar_share, network.sampling.steps) == (0.1, 0.2, 3)
+
+
 def test_a_run_is_not_continued_as_another(tiny, run, corpus, tmp_path):
     with pytest.raises(SystemExit, match="fusion = cross_attention, not forward"):
         dddmvc("train", *tiny, "--output", run, "--model.network.speaker_encoder.fusion", "forward")

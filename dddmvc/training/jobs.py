@@ -28,7 +28,7 @@ _UNSAVED = ".part-unsaved"
 """Marks a stage whose checkpoint may be ahead of its part."""
 _FREE_TO_CHANGE = {
     *("root", "alignments", "test_sets", "cache", "workers", "batch_size", "validation_batches"),
-    *("content_width", "postfilter", "trust", "noise_floor", "exemplar_share", *OPTIONS),
+    *("content_width", "postfilter", "trust", "noise_floor", "exemplar_share", "contrast", *OPTIONS),
 }
 log = logging.getLogger(__name__)
 
