@@ -20,7 +20,7 @@ stages:
         average_voice: {class_path: RegressedVoice}
         denoiser:
           class_path: ConvDenoiser
-          init_args: {width: 192, blocks: 6, style_width: 96, style_only: true}
+          init_args: {width: 192, blocks: 6, style_width: 96, content_width: 512, style_only: true}
         preconditioned: true
         temperature: 0.3
       optimisation:

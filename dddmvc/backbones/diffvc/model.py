@@ -73,7 +73,10 @@ class DiffVC(Backbone[Target]):
         prior = self.prior(speech)
         if how.steps == 0:
             return prior
-        score, noise = self.score(prior, style, speech.mask), noise_like(prior, how, generator)
+        score, noise = (
+            self.score(prior, style, speech.mask, speech.content),
+            noise_like(prior, how, generator),
+        )
         with self.autocast():
             return sample(score, prior[None], speech.mel, noise, how.steps, how.sampler)
 
@@ -89,7 +92,7 @@ class DiffVC(Backbone[Target]):
     def frame_loss(self, speech: Speech, target: Target, t: Tensor, noise: Tensor) -> Tensor:
         """(B, T), at (B,) times and with (B, T, M) noise."""
         prior = self.prior(speech)
-        score = self.score(prior, target, speech.mask)
+        score = self.score(prior, target, speech.mask, speech.content)
         return sde.score_matching_loss(score, speech.mel, prior[None], t, noise, self.preconditioned)
 
     @torch.no_grad()
@@ -102,10 +105,11 @@ class DiffVC(Backbone[Target]):
     def prior_pictures(self, speech: Speech, style: Target) -> dict[str, Tensor]:
         return {"average_voice": self.prior(speech)}
 
-    def score(self, prior: Tensor, target: Target, mask: Tensor) -> sde.Score:
+    def score(self, prior: Tensor, target: Target, mask: Tensor, content: Tensor | None = None) -> sde.Score:
         def predict(states: Tensor, t: Tensor) -> Tensor:
             style = target.style._replace(vector=self.speaker_vector(target, t))
-            score: Tensor = self.denoiser(states[0], Conditions(prior, prior, style, t, mask)).float()
+            given = Conditions(prior, prior, style, t, mask, content=content)
+            score: Tensor = self.denoiser(states[0], given).float()
             return score * mask[..., None]
 
         return sde.preconditioned(predict, prior[None]) if self.preconditioned else predict
