@@ -60,7 +60,7 @@ stages:
           class_path: Calibration
           init_args: {prior_widths: [96, 256], width: 256, trust: 1.5}
         preconditioned: true
-        steps: 4
+        steps: 3
         sampler: ml
         temperature: 0.6
         guidance: 0.7

@@ -1,6 +1,7 @@
 """The `paper` step as a GPU would feel it, counted on the CPU."""
 
 import json
+import math
 
 import pytest
 import torch
@@ -83,12 +84,10 @@ def test_shapes_do_not_depend_on_the_lengths(steps):
 
 def test_the_encoder_runs_once(steps):
     for _, operations in steps:
-        on_waves = [
-            shapes[0]
-            for name, shapes in operations
-            if name.startswith("convolution") and shapes[0][-1] > 20_000
-        ]
-        assert on_waves == [(3, 1, 64 * 320 + 80)]
+        products = [shapes[-2] for name, shapes in operations if name.startswith(("mm", "addmm", "bmm"))]
+        # Its first layer reads windows of 10 samples, every 5.
+        windows = [math.prod(shape[:-1]) for shape in products if shape[-1] == 10]
+        assert windows == [3 * ((64 * 320 + 80) // 5 - 1)]
 
 
 def test_nothing_waits_for_the_device(steps):

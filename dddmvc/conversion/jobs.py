@@ -1,7 +1,9 @@
 """Converting many files: what goes where, and carrying on past the ones that fail."""
 
+import ctypes
 import logging
 import os
+import platform
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -106,6 +108,7 @@ class Worklist:
                 self.failures.append(describe(error))
             except (MemoryError, RuntimeError) as error:  # PyTorch's way to run out of memory.
                 self.failures.append(f"{job.source}: {str(error).partition(chr(10))[0] or 'out of memory'}")
+            _return_free_memory()
         if self.failures:
             self._raise_failures(total)
         log.info("Wrote %s", ordered[0].output if total == 1 else f"{total} files")
@@ -122,6 +125,12 @@ def guard_audio(inputs: Iterable[Path]) -> Guard:
     return Guard(
         file for path in set(inputs) for file in (audio_files(path) if os.path.isdir(path) else [path])
     )
+
+
+def _return_free_memory() -> None:
+    """Cached kernels split glibc's heap, so it would keep what each new length of clip has freed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _is_result(file: Path, folder: Path) -> bool:
