@@ -73,10 +73,8 @@ class DiffVC(Backbone[Target]):
         prior = self.prior(speech)
         if how.steps == 0:
             return prior
-        score, noise = (
-            self.score(prior, style, speech.mask, speech.content),
-            noise_like(prior, how, generator),
-        )
+        score = self.score(prior, style, speech.mask, speech.content)
+        noise = noise_like(prior, how, generator)
         with self.autocast():
             return sample(score, prior[None], speech.mel, noise, how.steps, how.sampler)
 
