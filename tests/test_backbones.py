@@ -230,19 +230,23 @@ def test_the_regressed_voice_keeps_the_sounds_and_loses_the_speaker():
     torch.testing.assert_close(found, sounds[1, said].expand(2, -1, -1), atol=0.05, rtol=0)
 
 
-def test_diffvc_gives_the_content_to_a_denoiser_that_reads_it():
+@pytest.mark.parametrize("name", ["diffvc", "diff-hiervc"])
+def test_a_denoiser_that_reads_the_content_is_given_it(name, encoder):
     denoiser = networks.ConvDenoiser(16, 1, style_width=16, content_width=32, style_only=True)
-    network = shaken(DiffVC(networks.SpeakerEncoder(16), denoiser, average_voice=RegressedVoice(32)))
-    given = batch_of([12, 12], None, content=torch.randn(2, 12, 32))
-    network.losses(given)["diffusion"].backward()
-    assert denoiser.embed_content.weight.grad.any()
-    speech = given.hear()[0].speech
-    first, second = (
-        network.convert(said, network.style(speech), network.sampling, torch.Generator().manual_seed(0))
-        for said in (speech, speech._replace(content=torch.randn(2, 12, 32)))
+    speaker, heard = networks.SpeakerEncoder(16), []
+    network = shaken(
+        DiffVC(speaker, denoiser, average_voice=AverageVoiceEncoder(16, 1, 8))
+        if name == "diffvc"
+        else DiffHierVC(speaker, DiffPitch(32, 8, 2, 8, 3, 16), DiffVoice(denoiser, 32, 8, 2, 16))
     )
-    assert not network.average_voice.slopes.any()
-    assert not torch.allclose(first, second)
+    given = batch_of([12, 12], encoder)
+    sum(network.losses(given).values()).backward()
+    assert denoiser.embed_content.weight.grad.any()
+    speech = given.hear(network.needs_content)[0].speech
+    with denoiser.register_forward_pre_hook(lambda _, inputs: heard.append(inputs[1].content)):
+        network.convert(speech, network.style(speech), network.sampling, torch.Generator())
+    assert heard[0].shape == (2, 12, 32)
+    assert torch.equal(heard[0], speech.content)
 
 
 def published(name):

@@ -38,6 +38,7 @@ class Denoiser(nn.Module):
     """Maps one branch's noisy state (B, T, M) to its term of the score or velocity, (B, T, M)."""
 
     told_of_mixup = False
+    needs_content = False
 
     def forward(self, noisy: Tensor, given: Conditions) -> Tensor:
         raise NotImplementedError
@@ -64,7 +65,7 @@ class ConvDenoiser(Denoiser):
         style_only: bool = False,
     ) -> None:
         super().__init__()
-        self.width = width
+        self.width, self.needs_content = width, bool(content_width)
         self.embed = nn.Linear(3 * N_MELS, width)
         self.embed_memory = None if style_only else nn.Linear(style_width + N_MELS, width)
         self.embed_content = nn.Linear(content_width, width) if content_width else None
@@ -81,7 +82,8 @@ class ConvDenoiser(Denoiser):
         flag = torch.zeros_like(given.t) if given.mixed is None else _FLAG * given.mixed
         condition = self.condition(torch.cat([time, style.vector, flag[:, None]], 1))
         memory = None if self.embed_memory is None else self.embed_memory(style.frames)
-        if self.embed_content is not None and given.content is not None:
+        if self.embed_content is not None:
+            assert given.content is not None
             h = h + self.embed_content(F.layer_norm(given.content, given.content.shape[-1:]))
             if memory is not None:
                 memory = memory + self.embed_content(F.layer_norm(style.content, style.content.shape[-1:]))

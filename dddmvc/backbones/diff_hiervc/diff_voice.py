@@ -70,9 +70,10 @@ class DiffVoice(nn.Module):
         filter_, _ = self.filter(self.embed_content(speech.content).relu(), style, speech.mask)
         return torch.stack([source, filter_]).float() * speech.mask[..., None]
 
-    def score(self, prior: Tensor, style: Style, mask: Tensor) -> sde.Score:
+    def score(self, prior: Tensor, style: Style, mask: Tensor, content: Tensor | None = None) -> sde.Score:
         def predict(states: Tensor, t: Tensor) -> Tensor:
-            score: Tensor = self.denoiser(states[0], Conditions(prior, prior, style, t, mask)).float()
+            given = Conditions(prior, prior, style, t, mask, content=content)
+            score: Tensor = self.denoiser(states[0], given).float()
             return score
 
         return (
@@ -88,7 +89,7 @@ class DiffVoice(nn.Module):
         mel, prior = speech.mel, self(speech, pitch, style.vector).sum(0)
         terms = {"mel_prior": (mel - prior).abs().mean(-1)}
         if not isinstance(self.denoiser, MaskedPriorUNet):
-            whole = self.score(prior.detach(), style, speech.mask)
+            whole = self.score(prior.detach(), style, speech.mask, speech.content)
             return terms | {
                 "mel_diff": sde.score_matching_loss(whole, mel, prior.detach()[None], t, noise, True)
             }

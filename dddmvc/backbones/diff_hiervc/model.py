@@ -76,7 +76,7 @@ class DiffHierVC(Backbone[Style]):
         if how.steps == 0:
             return prior
         with self.autocast():
-            score = self.diff_voice.score(prior, style, speech.mask)
+            score = self.diff_voice.score(prior, style, speech.mask, self._normalised(speech).content)
             return sample(score, prior[None], speech.mel, noise, how.steps, how.sampler)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:

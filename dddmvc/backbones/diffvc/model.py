@@ -59,7 +59,7 @@ class DiffVC(Backbone[Target]):
 
     @property
     def needs_content(self) -> bool:  # type: ignore[override]
-        return self.average_voice is not None and self.average_voice.needs_content
+        return any(part is not None and part.needs_content for part in (self.denoiser, self.average_voice))
 
     @property
     def needs_pitch(self) -> bool:  # type: ignore[override]
@@ -79,7 +79,7 @@ class DiffVC(Backbone[Target]):
             return sample(score, prior[None], speech.mel, noise, how.steps, how.sampler)
 
     def survey(self, batches: Iterator[Batch]) -> None:
-        if self.average_voice is not None and self.needs_content:
+        if self.average_voice is not None and self.average_voice.needs_content:
             self.average_voice.survey(batches)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
