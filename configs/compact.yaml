@@ -20,7 +20,7 @@ stages:
     model:
       network:
         class_path: GlottalVocoder
-        init_args: {sample_rate: 24000, width: 320, blocks: 6, fine_width: 128, fine_blocks: 3, clicks: true}
+        init_args: {sample_rate: 24000, width: 320, blocks: 6, fine_width: 128, fine_blocks: 3, clicks: true, clarity_db: 6.0}
       resolutions: [[96, 24, 16], [192, 48, 40], [768, 192, 128], [1536, 384, 160]]
       energy_score: true
       mel_weight: 20.0

@@ -1,5 +1,7 @@
 """A source-filter vocoder: glottal pulses, breath that pulses with them, and hiss, filtered every 5 ms."""
 
+import math
+
 import torch
 from einops import rearrange
 from torch import Tensor, nn
@@ -13,12 +15,13 @@ from dddmvc.networks.layers import ConvNeXt, zeroed
 from dddmvc.networks.pitch_cues import PitchCues
 from dddmvc.networks.registry import storable
 from dddmvc.vocoders.base import Vocoder
-from dddmvc.vocoders.synthesis import filtered, minimum_phase_basis, oscillator, pulses, velvet
+from dddmvc.vocoders.synthesis import filtered, minimum_phase_basis, oscillator, pulses, share_below, velvet
 
 _FFT_STEPS = 8  # One to answer early in, two of windowed signal, and five to ring in.
 _PHASE_BANDS = 24
 _START_GAINS = (-4.5, -6.5, -6.0, -7.0)
 _UNVOICED_GAINS = (-4.0, -2.0, 0.5, 0.5)
+_CLEAR_HZ = 1200, 4200  # Above these, a voiced fricative needs its noise.
 
 
 @storable
@@ -34,12 +37,15 @@ class GlottalVocoder(Vocoder):
         fine_blocks: ConvNeXt blocks there.
         bands: Gains per filter.
         clicks: Adds a fourth source, of sparse impulses, for bursts and creak.
+        clarity_db: Once trained, the noise under the low harmonics of voiced sounds is turned down this much.
+            Training puts noise wherever it is unsure of the harmonics, which is heard as hoarseness.
     """
 
     basis: Tensor
     phase_basis: Tensor
     start_gains: Tensor
     unvoiced_gains: Tensor
+    low_bands: Tensor
 
     def __init__(
         self,
@@ -51,11 +57,12 @@ class GlottalVocoder(Vocoder):
         fine_blocks: int = 3,
         bands: int = 96,
         clicks: bool = False,
+        clarity_db: float = 0.0,
     ) -> None:
         super().__init__()
         if sample_rate % 200 or not 16_000 <= sample_rate <= 48_000:
             raise InputError(f"sample_rate {sample_rate} is not a multiple of 200 from 16000 to 48000")
-        self.sample_rate, self.sources = sample_rate, 3 + clicks
+        self.sample_rate, self.sources, self.clarity_db = sample_rate, 3 + clicks, clarity_db
         self.cues = PitchCues()
         self.embed = nn.Linear(input_width + PitchCues.width, width)
         self.blocks = ConvNeXt(width, blocks)
@@ -69,6 +76,7 @@ class GlottalVocoder(Vocoder):
             "phase_basis": minimum_phase_basis(_PHASE_BANDS, n_fft, sample_rate).chunk(2, 1)[0],
             "start_gains": torch.tensor(_START_GAINS[: self.sources]).view(-1, 1, 1, 1),
             "unvoiced_gains": torch.tensor(_UNVOICED_GAINS[: self.sources]).view(-1, 1, 1, 1),
+            "low_bands": share_below(*_CLEAR_HZ, bands, sample_rate),
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
@@ -89,6 +97,9 @@ class GlottalVocoder(Vocoder):
             unvoiced = 1 - F.max_pool1d(voiced[:, None], 5, 1, 2).mT
             gains = rearrange(gains, "b n (s k) -> s b n k", s=self.sources) + self.start_gains
             gains = (gains + unvoiced * self.unvoiced_gains).clamp(-14, 3)
+            if not self.training:
+                clear = F.avg_pool1d(voiced[:, None], 5, 1, 2).mT * self.low_bands
+                gains[1:] -= self.clarity_db * math.log(10) / 20 * clear
             log_magnitude, angle = (gains.contiguous() @ self.basis).chunk(2, -1)
             angle = torch.cat([angle[:1] + turns @ self.phase_basis, angle[1:]])
             return filtered(self._sources(hz, noise, phase), log_magnitude, angle, lead=1)

@@ -39,10 +39,17 @@ def velvet(noise: Tensor, step: int) -> Tensor:
 
 def minimum_phase_basis(bands: int, n_fft: int, rate: int) -> Tensor:
     """(bands, 2 * bins): mel-spaced log gains -> log magnitude and phase, both linear in them."""
-    mel = torch.log1p(torch.fft.rfftfreq(n_fft, 1 / rate) / 700)
+    mel = _mel(torch.fft.rfftfreq(n_fft, 1 / rate))
     magnitude = (1 - (mel / mel[-1] * (bands - 1) - torch.arange(bands)[:, None]).abs()).clamp(min=0)
     causal_cepstrum = 2 * torch.fft.irfft(magnitude)[:, : n_fft // 2]
     return torch.cat([magnitude, torch.fft.rfft(causal_cepstrum, n_fft).imag], 1)
+
+
+def share_below(low: float, high: float, bands: int, rate: int) -> Tensor:
+    """(bands,): 1 for the mel-spaced bands below `low` Hz, falling to 0 at `high`."""
+    start, end, top = _mel(torch.tensor([low, high, rate / 2]))
+    share: Tensor = (end - top * torch.linspace(0, 1, bands)) / (end - start)
+    return share.clamp(0, 1)
 
 
 def filtered(sources: Tensor, log_magnitude: Tensor, angle: Tensor, lead: int = 0) -> Tensor:
@@ -71,3 +78,7 @@ def _response(log_magnitude: Tensor, angle: Tensor) -> Tensor:
     magnitude = log_magnitude.exp()
     response = torch.complex(magnitude * angle.cos(), magnitude * angle.sin())
     return torch.cat([response, response[:, -1:]], 1)
+
+
+def _mel(hz: Tensor) -> Tensor:
+    return torch.log1p(hz / 700)
