@@ -17,13 +17,16 @@ from tests.helpers import SOURCE, hum, random_encoder
 
 
 @pytest.mark.parametrize(("kind", "stable"), [("Wav2Vec2", True), ("Wav2Vec2", False), ("WavLM", True)])
-def test_the_cut_encoder_gives_the_whole_models_hidden_state(tmp_path, kind, stable):
-    folder, wave = random_encoder(tmp_path, 32, 4, kind, stable), hum(0.64)[None]
+@pytest.mark.parametrize("frames", [32, 64, 129])
+def test_the_cut_encoder_gives_the_whole_models_hidden_state(tmp_path, kind, stable, frames):
+    folder = random_encoder(tmp_path, 32, 4, kind, stable)
+    wave = torch.stack([hum(frames / 50), hum(frames / 50, 220) * torch.linspace(0.3, 1, 320 * frames)])
     encoder = ContentEncoder(Features(str(folder), 2)).train()
-    whole = transformers.AutoModel.from_pretrained(folder)
-    expected = whole(F.pad(wave, (40, 40), mode="reflect"), output_hidden_states=True).hidden_states[2]
+    whole = transformers.AutoModel.from_pretrained(folder).double()
+    padded = F.pad(wave.double(), (40, 40), mode="reflect")
+    expected = whole(padded, output_hidden_states=True).hidden_states[2].float()
     assert len(encoder.model.layers) == 2
-    assert expected.shape == (1, 32, 32)
+    assert expected.shape == (2, frames, 32)
     torch.testing.assert_close(encoder(wave), expected)
 
 

@@ -4,15 +4,18 @@ It reads the published weights itself, since importing transformers takes longer
 """
 
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dddmvc.audio.frames import HOP
 from dddmvc.features.hub import load_published, published_tensors
 from dddmvc.features.transformer import SelfAttention
 
+_WINDOW, _PIECE = 400, 64 * HOP
 _RENAMED = {
     r"^(wav2vec2\.)?(encoder\.|feature_extractor\.|feature_projection\.(?=projection))?": "",
     r"^feature_projection\.layer_norm": "projection_norm",
@@ -24,26 +27,33 @@ _RENAMED = {
 
 
 class _Conv(nn.Module):
+    """(B, L, C) -> (B, L / stride, C). As a matrix product it is up to three times as fast on a CPU."""
+
     def __init__(self, config: dict[str, Any], index: int) -> None:
         super().__init__()
         inputs, width = [1, *config["conv_dim"]][index : index + 2]
         kernel, stride = config["conv_kernel"][index], config["conv_stride"][index]
         self.conv = nn.Conv1d(inputs, width, kernel, stride, bias=config["conv_bias"])
-        over_time = nn.Identity() if index else _NormOverTime(width, track_running_stats=False)
+        over_time = nn.Identity() if index else nn.GroupNorm(width, width)
         self.layer_norm = nn.LayerNorm(width) if config["feat_extract_norm"] == "layer" else over_time
 
-    def forward(self, signal: Tensor) -> Tensor:
-        """(B, L, C) -> (B, L / stride, C). As a matrix product it is up to three times as fast on a CPU."""
-        conv, channels = self.conv, signal.shape[-1]
-        windows = signal.flatten(1).unfold(1, conv.kernel_size[0] * channels, conv.stride[0] * channels)
-        return F.gelu(self.layer_norm(F.linear(windows, conv.weight.mT.flatten(1), conv.bias)))
+    def for_pieces(self, wave: Tensor) -> Callable[[Tensor], Tensor]:
+        """The layer, for any piece of a (B, L, 1) wave. The base model's first normalises over all of it."""
+        weight, norm = self.conv.weight.mT.flatten(1), self.layer_norm
+        if not isinstance(norm, nn.GroupNorm):
+            return lambda signal: F.gelu(norm(F.linear(self._windows(signal), weight, self.conv.bias)))
+        windows, exact = self._windows(wave).double(), weight.double()
+        mean = windows.mean(1, keepdim=True)
+        covariance = (windows - mean).mT @ (windows - mean) / windows.shape[1]
+        scale = norm.weight * ((exact @ covariance * exact).sum(-1)[:, None] + norm.eps).rsqrt()
+        mean, scaled = mean.to(weight.dtype), (exact.T * scale).to(weight.dtype)
+        return lambda signal: F.gelu(torch.baddbmm(norm.bias, self._windows(signal) - mean, scaled))
 
-
-class _NormOverTime(nn.BatchNorm1d):
-    """The base model's group norm, which has a group for each channel, on (B, L, C)."""
-
-    def forward(self, signal: Tensor) -> Tensor:
-        return torch.stack([*map(super().forward, signal)])
+    def _windows(self, signal: Tensor) -> Tensor:
+        channels = signal.shape[-1]
+        return signal.flatten(1).unfold(
+            1, self.conv.kernel_size[0] * channels, self.conv.stride[0] * channels
+        )
 
 
 class _Block(nn.Module):
@@ -83,7 +93,7 @@ class Wav2Vec2(nn.Module):
         channels, epsilon = config["conv_dim"][-1], config["layer_norm_eps"]
         kernel, groups = config["num_conv_pos_embeddings"], config["num_conv_pos_embedding_groups"]
         with torch.device("meta"):
-            self.conv_layers = nn.Sequential(*(_Conv(config, i) for i in range(len(config["conv_dim"]))))
+            self.conv_layers = nn.ModuleList(_Conv(config, i) for i in range(len(config["conv_dim"])))
             self.projection_norm, self.projection = (
                 nn.LayerNorm(channels, epsilon),
                 nn.Linear(channels, self.width),
@@ -103,7 +113,7 @@ class Wav2Vec2(nn.Module):
 
     def forward(self, wave: Tensor, mask: Tensor | None = None) -> Tensor:
         """(B, L + 80) -> (B, T, D)."""
-        frames = self.projection(self.projection_norm(self.conv_layers(wave[..., None])))
+        frames = self.projection(self.projection_norm(self._convolved(wave[..., None])))
         if mask is not None:
             frames = frames * mask[..., None]
         frames = self.layer_norm(frames + F.gelu(self.positions(frames.mT)[..., : frames.shape[1]]).mT)
@@ -111,6 +121,17 @@ class Wav2Vec2(nn.Module):
             frames = layer(frames, mask)
         content: Tensor = frames
         return content
+
+    def _convolved(self, wave: Tensor) -> Tensor:
+        """A CPU takes a piece at a time, so that the wide first layers stay in its cache."""
+        layers = [cast(_Conv, layer).for_pieces(wave) for layer in self.conv_layers]
+        step, pieces = _PIECE if wave.is_cpu else wave.shape[1], []
+        for start in range(0, wave.shape[1] - _WINDOW + 1, step):
+            signal = wave[:, start : start + step + _WINDOW - HOP]
+            for layer in layers:
+                signal = layer(signal)
+            pieces.append(signal)
+        return torch.cat(pieces, 1)
 
 
 def _own_name(key: str) -> str:
