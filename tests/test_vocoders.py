@@ -55,17 +55,11 @@ def test_clarity_lowers_only_the_noise_under_low_harmonics_and_not_in_training()
     vocoder = vocoders.GlottalVocoder(width=8, blocks=0, fine_width=8, fine_blocks=0, clarity_db=7)
     contour = torch.full((1, 50, 4, 2), 120.0)
     contour[..., 1] = (torch.arange(50) < 25)[:, None]
-    mel, noise = torch.zeros(1, 50, 80), torch.randn(1, 24000)
-
-    def parts():
-        with torch.no_grad():
-            harmonics = vocoder(mel, contour, 0 * noise)
-            return harmonics, power_spectrum(vocoder(mel, contour, noise) - harmonics, 480, 240)[0]
-
-    harmonics, before = parts()
-    vocoder.eval()
-    kept, after = parts()
-    torch.testing.assert_close(kept, harmonics)
+    mel, noise = torch.zeros(1, 50, 80), torch.randn(1, 24000, generator=torch.Generator().manual_seed(0))
+    vocoder.requires_grad_(False).eval()
+    harmonics, trained = (vocoder(mel, contour, gain * noise)[0] for gain in (0, 1))
+    converted = vocoder.synthesise(mel[0], contour[0], torch.Generator().manual_seed(0))
+    before, after = (power_spectrum(wave - harmonics, 480, 240) for wave in (trained, converted))
     voiced, unvoiced, low, high = slice(5, 45), slice(55, 95), slice(1, 20), slice(100, None)
     for frames, bins, drop in [(voiced, low, 7), (voiced, high, 0), (unvoiced, low, 0)]:
         ratio = before[frames, bins].sum() / after[frames, bins].sum()

@@ -17,6 +17,11 @@ class Vocoder(nn.Module):
         """Samples that it makes of each frame."""
         return self.sample_rate // FRAME_RATE
 
+    @property
+    def converting(self) -> dict[str, float]:
+        """More arguments for `forward`, which training and validation do not give it."""
+        return {}
+
     def forward(self, frames: Tensor, contour: Tensor, noise: Tensor, phase: Tensor | float = 0.0) -> Tensor:
         """(B, T, C) -> (B, L).
 
@@ -38,5 +43,6 @@ class Vocoder(nn.Module):
             read, samples = chunk.read, chunk.scaled(self.hop)
             noise = torch.randn((read.stop - read.start) * self.hop, generator=generator)
             inputs = (x[None].to(device, torch.float32) for x in (frames[read], contour[read], noise))
-            wave[samples.read][samples.keep] = self(*inputs, float(cycles[read.start]))[0, samples.keep]
+            played = self(*inputs, float(cycles[read.start]), **self.converting)
+            wave[samples.read][samples.keep] = played[0, samples.keep]
         return wave

@@ -37,7 +37,7 @@ class GlottalVocoder(Vocoder):
         fine_blocks: ConvNeXt blocks there.
         bands: Gains per filter.
         clicks: Adds a fourth source, of sparse impulses, for bursts and creak.
-        clarity_db: Once trained, the noise under the low harmonics of voiced sounds is turned down this much.
+        clarity_db: When converting, the noise under a voiced sound's low harmonics is turned down this much.
             Training puts noise wherever it is unsure of the harmonics, which is heard as hoarseness.
     """
 
@@ -81,7 +81,18 @@ class GlottalVocoder(Vocoder):
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
 
-    def forward(self, frames: Tensor, contour: Tensor, noise: Tensor, phase: Tensor | float = 0.0) -> Tensor:
+    @property
+    def converting(self) -> dict[str, float]:
+        return {"clarity_db": self.clarity_db}
+
+    def forward(
+        self,
+        frames: Tensor,
+        contour: Tensor,
+        noise: Tensor,
+        phase: Tensor | float = 0.0,
+        clarity_db: float = 0.0,
+    ) -> Tensor:
         hz, voiced = contour[..., 0].flatten(1).clamp(min=LOWEST_HZ), contour[..., 1].flatten(1)
         mask = full_mask(frames)
         if frames.shape[-1] == N_MELS:
@@ -97,9 +108,9 @@ class GlottalVocoder(Vocoder):
             unvoiced = 1 - F.max_pool1d(voiced[:, None], 5, 1, 2).mT
             gains = rearrange(gains, "b n (s k) -> s b n k", s=self.sources) + self.start_gains
             gains = (gains + unvoiced * self.unvoiced_gains).clamp(-14, 3)
-            if not self.training:
+            if clarity_db:
                 clear = F.avg_pool1d(voiced[:, None], 5, 1, 2).mT * self.low_bands
-                gains[1:] -= self.clarity_db * math.log(10) / 20 * clear
+                gains[1:] -= clarity_db * math.log(10) / 20 * clear
             log_magnitude, angle = (gains.contiguous() @ self.basis).chunk(2, -1)
             angle = torch.cat([angle[:1] + turns @ self.phase_basis, angle[1:]])
             return filtered(self._sources(hz, noise, phase), log_magnitude, angle, lead=1)
