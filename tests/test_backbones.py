@@ -230,6 +230,21 @@ def test_the_regressed_voice_keeps_the_sounds_and_loses_the_speaker():
     torch.testing.assert_close(found, sounds[1, said].expand(2, -1, -1), atol=0.05, rtol=0)
 
 
+def test_diffvc_gives_the_content_to_a_denoiser_that_reads_it():
+    denoiser = networks.ConvDenoiser(16, 1, style_width=16, content_width=32, style_only=True)
+    network = shaken(DiffVC(networks.SpeakerEncoder(16), denoiser, average_voice=RegressedVoice(32)))
+    given = batch_of([12, 12], None, content=torch.randn(2, 12, 32))
+    network.losses(given)["diffusion"].backward()
+    assert denoiser.embed_content.weight.grad.any()
+    speech = given.hear()[0].speech
+    first, second = (
+        network.convert(said, network.style(speech), network.sampling, torch.Generator().manual_seed(0))
+        for said in (speech, speech._replace(content=torch.randn(2, 12, 32)))
+    )
+    assert not network.average_voice.slopes.any()
+    assert not torch.allclose(first, second)
+
+
 @pytest.mark.parametrize("name", ["diffvc", "diff-hiervc"])
 def test_a_denoiser_that_reads_the_content_is_given_it(name, encoder):
     denoiser = networks.ConvDenoiser(16, 1, style_width=16, content_width=32, style_only=True)

@@ -44,7 +44,8 @@ class _Conv(nn.Module):
             return lambda signal: F.gelu(norm(F.linear(self._windows(signal), weight, self.conv.bias)))
         windows, exact = self._windows(wave).double(), weight.double()
         mean = windows.mean(1, keepdim=True)
-        covariance = (windows - mean).mT @ (windows - mean) / windows.shape[1]
+        centred = windows - mean
+        covariance = centred.mT @ centred / windows.shape[1]
         scale = norm.weight * ((exact @ covariance * exact).sum(-1)[:, None] + norm.eps).rsqrt()
         mean, scaled = mean.to(weight.dtype), (exact.T * scale).to(weight.dtype)
         return lambda signal: F.gelu(torch.baddbmm(norm.bias, self._windows(signal) - mean, scaled))

@@ -72,11 +72,12 @@ class DiffHierVC(Backbone[Style]):
         self, speech: Speech, pitch: Tensor, style: Style, how: Sampling, noise: Callable[[], Tensor]
     ) -> Tensor:
         """(B, T, M), given p."""
-        prior: Tensor = self.diff_voice(self._normalised(speech), pitch, style.vector).sum(0)
+        speech = self._normalised(speech)
+        prior: Tensor = self.diff_voice(speech, pitch, style.vector).sum(0)
         if how.steps == 0:
             return prior
         with self.autocast():
-            score = self.diff_voice.score(prior, style, speech.mask, self._normalised(speech).content)
+            score = self.diff_voice.score(prior, style, speech.mask, speech.content)
             return sample(score, prior[None], speech.mel, noise, how.steps, how.sampler)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
