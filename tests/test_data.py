@@ -212,8 +212,12 @@ def test_cached_variants_differ_from_each_other(crops):
     assert np.abs(first - second).mean() > 0.05
 
 
-def test_a_share_of_the_cached_content_is_that_of_a_damaged_copy(crops):
-    clean, mixed = (crops(frames=28, content=True, damage=share) for share in (0.0, 0.5))
+@pytest.mark.parametrize("variants", [0, 1])
+def test_a_share_of_the_cached_content_is_that_of_a_damaged_copy(crops, variants):
+    how = {"frames": 28, "reference_frames": 28, "content": True, "variants": variants}
+    clean, mixed = (crops(**how, damage=share) for share in (0.0, 0.5))
+    assert len(mixed.cropping.streams()) == len(clean.cropping.streams())
     pairs = [(clean[n], mixed[n]) for n in range(40)]
-    assert 8 < sum(not torch.equal(a["content"], b["content"]) for a, b in pairs) < 30
+    for name in ("content", "reference_content"):
+        assert 8 < sum(not torch.equal(a[name], b[name]) for a, b in pairs) < 30
     assert all(torch.equal(a["mel"], b["mel"]) for a, b in pairs)

@@ -22,17 +22,20 @@ from dddmvc.features.hub import model_file
 from dddmvc.features.settings import Features
 
 VERSION = 2
-WAVE, PITCH, CONTENT, DAMAGED = "wave", "pitch", "content", "damaged"
-"""Streams, shaped (T, 320), (T, 4, 2), and (T, D) for the content of the recording and of a damaged copy.
-
-`variant` and `wave_at` name the others.
-"""
+WAVE, PITCH, CONTENT = "wave", "pitch", "content"
+"""Streams, shaped (T, 320), (T, 4, 2) and (T, D). `variant`, `damaged` and `wave_at` name the others."""
+DAMAGED = "_damaged"
 _HEADER_BYTES = 128
 
 
 def variant(number: int) -> str:
     """The stream of content that was perturbed."""
     return f"{CONTENT}{number}"
+
+
+def damaged(stream: str, share: float) -> str:
+    """A stream of content, for which a share of the recordings were first damaged."""
+    return f"{stream}{DAMAGED}{share:g}" if share else stream
 
 
 def wave_at(rate: int) -> str:

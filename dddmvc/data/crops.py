@@ -14,7 +14,7 @@ from torch.utils.data import Dataset
 
 from dddmvc.audio.frames import FRAMES_PER_CODE, HOP, PITCH_PER_FRAME, SAMPLE_RATE
 from dddmvc.common.errors import InputError
-from dddmvc.data.cache import CONTENT, DAMAGED, PITCH, WAVE, FeatureCache, variant, wave_at
+from dddmvc.data.cache import CONTENT, PITCH, WAVE, FeatureCache, damaged, variant, wave_at
 from dddmvc.features.mel import N_FFT, log_mel, noise_floor, power_spectrum, power_to_mel
 from dddmvc.features.pitch import z_score
 
@@ -43,8 +43,8 @@ class Cropping:
         pitch_statistics: What F0 is z-scored over for the VQ-VAE.
         balance_exponent: 0 draws all speakers equally often.
         sample_rate: Of the wave that a vocoder is to make. It is taken from the vocoder.
-        damage: The share of crops, and of references, whose cached content is that of a copy with noise, a
-            room or a narrow band.
+        damage: The share of recordings whose cached content is that of a copy with noise, a room or a
+            narrow band.
     """
 
     frames: int = 112
@@ -65,16 +65,14 @@ class Cropping:
 
     def content_streams(self) -> list[str]:
         """Those that a crop's content is drawn from."""
-        return [variant(n) for n in range(self.variants)] or [CONTENT] * self.content
+        streams = [variant(n) for n in range(self.variants)] or [CONTENT] * self.content
+        return [damaged(stream, self.damage) for stream in streams]
 
     def streams(self) -> list[str]:
         """All that must be cached."""
         content = self.content_streams()
-        for_references = [CONTENT] if content and self.reference_frames else []
-        damaged = [DAMAGED] if content and self.damage else []
-        return list(
-            dict.fromkeys([WAVE, wave_at(self.sample_rate), PITCH, *content, *for_references, *damaged])
-        )
+        for_references = [damaged(CONTENT, self.damage)] if content and self.reference_frames else []
+        return list(dict.fromkeys([WAVE, wave_at(self.sample_rate), PITCH, *content, *for_references]))
 
 
 @dataclass(frozen=True)
@@ -132,15 +130,14 @@ class Crops(Dataset[Tensors]):
         stream = (
             self.content_streams[rng.integers(len(self.content_streams))] if self.content_streams else None
         )
-        example = self._cut(crop, self._or_damaged(stream, rng)) | {"mel": power_to_mel(self._power(crop))}
+        example = self._cut(crop, stream) | {"mel": power_to_mel(self._power(crop))}
         if utterance.phones is not None:
             first = round(crop.start / PITCH_PER_FRAME)
             example["phones"] = torch.from_numpy(utterance.phones[first : first + frames]).long()
         example = _padded(example | {"target": self._read(crop, wave_at(how.sample_rate))}, how.frames)
         if how.reference_frames:
             spans = self._reference(crop, rng)
-            stream = self._or_damaged(stream and CONTENT, rng)
-            pieces = [self._cut(span, stream) for span in spans]
+            pieces = [self._cut(span, stream and damaged(CONTENT, how.damage)) for span in spans]
             joined = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
             reference = _padded(joined, how.reference_frames) | {"floor": self._floor(spans[0].utterance)}
             example |= {f"reference_{name}": value for name, value in reference.items()}
@@ -149,10 +146,6 @@ class Crops(Dataset[Tensors]):
             "number": torch.tensor(number),
             "speaker": torch.tensor(self._speaker_numbers[utterance.speaker]),
         }
-
-    def _or_damaged(self, stream: str | None, rng: np.random.Generator) -> str | None:
-        share = self.cropping.damage
-        return DAMAGED if stream and share and rng.random() < share else stream
 
     def _cut(self, span: _Span, content_stream: str | None) -> Tensors:
         cut = {"wave": self._read(span, WAVE), **self._pitch(span)}

@@ -76,17 +76,17 @@ def worker_options(workers: int) -> dict[str, Any]:
 
 def _as_heard(wave: Tensor, key: str, stream: str) -> Tensor:
     """The content encoder's input: the wave itself, or a change to it that is fixed by key and stream."""
-    if stream == CONTENT:
-        return wave
-    number = -1 if stream == DAMAGED else int(stream.removeprefix(CONTENT))
-    generator = torch.Generator().manual_seed(int(key[:8], 16) + number)
+    number, _, share = stream.removeprefix(CONTENT).partition(DAMAGED)
+    generator = torch.Generator().manual_seed(int(key[:8], 16) + int(number or -1))
 
     def draw(sampler: Callable[..., Tensor], *shape: int) -> Tensor:
         return sampler(1, *shape, generator=generator).to(wave.device)
 
-    if stream == DAMAGED:
-        return damage(wave[None], full_mask(wave.view(1, -1, HOP)), 1.0, draw)[0]
-    return perturb(wave[None], Perturbation.from_uniform(draw(torch.rand, DRAWS)))[0]
+    if number:
+        wave = perturb(wave[None], Perturbation.from_uniform(draw(torch.rand, DRAWS)))[0]
+    if share:
+        wave = damage(wave[None], full_mask(wave.view(1, -1, HOP)), float(share), draw)[0]
+    return wave
 
 
 @dataclass
