@@ -44,7 +44,7 @@ stages:
       network:
         restorer:
           class_path: Restorer
-          init_args: {content_width: 0, width: 160, blocks: 6, noise_floor: -5.0}
+          init_args: {content_width: 0, width: 160, blocks: 6, noise_floor: -5.0, overshoot: 0.15}
         speaker_encoder: {width: 128, attention_layers: 2, fusion: cross_attention, dropout: 0.0}
         source_prior:
           class_path: ConvSourcePrior

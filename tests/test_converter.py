@@ -103,6 +103,27 @@ def test_a_hissing_reference_gives_a_clean_voice(converter, converted):
     assert found - wanted < 0.5
 
 
+def test_hiss_hardly_reaches_the_content_and_clean_speech_is_left_alone(converter):
+    clean = standardise(load(SOURCE))
+    noise = torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
+    hissing = clean + 0.2 * clean.std() * noise
+    wanted, raw = (converter.encoder.encode(wave) for wave in (clean, hissing))
+    kept, cleaned = (
+        converter.encoder.encode(converter.backbone.cleaned(wave[None])[0]) for wave in (clean, hissing)
+    )
+    harm = (raw - wanted).square().mean()
+    assert (cleaned - wanted).square().mean() < 0.7 * harm
+    assert (kept - wanted).square().mean() < 0.1 * harm
+
+
+def test_the_encoder_hears_the_source_and_the_reference_cleaned(converter, monkeypatch):
+    heard, encode = [], converter.encoder.encode
+    monkeypatch.setattr(converter.backbone, "cleaned", torch.zeros_like)
+    monkeypatch.setattr(converter.encoder, "encode", lambda wave: heard.append(wave) or encode(wave))
+    converter.convert(SOURCE, REFERENCE)
+    assert [bool(wave.any()) for wave in heard] == [False, False]
+
+
 def test_silence_gives_silence(converter, voice, scorers):
     assert not converter.convert((np.zeros(16000), 16000), voice).any()
     result = converter.convert((torch.cat([torch.zeros(16000 * 8), load(SOURCE)]), 16000), voice)

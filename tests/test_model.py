@@ -256,6 +256,18 @@ def test_the_restorers_loss_falls(encoder):
     assert losses[-1] < 0.8 * losses[0]
 
 
+def test_a_restorer_overshoots_only_downwards_only_when_converting_and_never_below_silence():
+    restorer, mel, mask = shaken(Restorer(0, 16, 1, 16)), 3 * torch.randn(2, 12, 80), torch.ones(2, 12) > 0
+    plain = restorer(mel, mel, mask)
+    restorer.overshoot = 0.5
+    torch.testing.assert_close(restorer(mel, mel, mask, torch.full((2,), restorer.noise_floor)), plain)
+    more, lowered, audible = restorer(mel, mel, mask), plain < mel, plain > -4
+    assert torch.equal(more[~lowered], plain[~lowered])
+    assert (more < plain)[lowered & audible].all()
+    assert (lowered & audible).any()
+    assert more[audible].min() > -6.91
+
+
 def test_mixup_changes_the_diffusion_loss_alone():
     dddm, (speech, reference) = shaken(small("compact")), random_batch([24, 24])
     given_ = reference.mel, speech, style_of(dddm, speech, reference)

@@ -79,6 +79,10 @@ class Backbone[StyleT](Trainable):
         """Whether `style` reads the reference's waveform."""
         return self.speaker_encoder.needs_wave
 
+    def cleaned(self, wave: Tensor) -> Tensor:
+        """What the content encoder is to hear of a (B, L) source or reference, when converting."""
+        return wave
+
     def style(self, reference: Speech) -> StyleT:
         """Whatever `convert` needs to know of a voice."""
         raise NotImplementedError

@@ -148,10 +148,10 @@ class VoiceConverter:
 
         def convert_chunk(wave: Tensor, frames: slice) -> Tensor:
             """(T, M + 8): the mel, and the contour that it is to be voiced with."""
-            wave = wave[None].to(self.device)
+            wave = wave.to(self.device)
             mel = log_mel(wave)
-            content = self.encoder(wave) if self.backbone.needs_content else mel[..., :0]
-            speech = self._speech(mel[0], content[0], pitch[frames], contour[frames], wave[0])
+            content = self._content(wave) if self.backbone.needs_content else mel[:, :0]
+            speech = self._speech(mel, content, pitch[frames], contour[frames], wave)
             if self.backbone.generates_pitch and not keep_pitch:
                 hz = self._blend(
                     lambda b, s: b.generate_pitch(speech, s, how, generator)[..., 0].log(), voices, generator
@@ -180,6 +180,11 @@ class VoiceConverter:
             generator.set_state(state)
             terms.append(weight * make(*self._prepare(voice)))
         return torch.stack(terms).sum(0)
+
+    @torch.no_grad()
+    def _content(self, wave: Tensor) -> Tensor:
+        """(L,) -> (T, D)."""
+        return self.encoder.encode(self.backbone.cleaned(wave[None].to(self.device))[0])
 
     def _speech(
         self, mel: Tensor, content: Tensor, pitch: Tensor, contour: Tensor, wave: Tensor | None
@@ -220,8 +225,8 @@ class VoiceConverter:
 
     @property
     def _analysis(self) -> Analysis:
-        encoder = (lambda: self.encoder) if self.backbone.needs_content else None
-        return Analysis(self.features, encoder, self.backbone.needs_wave)
+        encode = self._content if self.backbone.needs_content else None
+        return Analysis(self.features, encode, self.backbone.needs_wave)
 
     @cached_property
     def _checksum(self) -> str:

@@ -15,7 +15,6 @@ from dddmvc.audio.level import frame_power, standardise
 from dddmvc.audio.resample import resample
 from dddmvc.common.errors import InputError
 from dddmvc.common.files import PathLike, local
-from dddmvc.features.content import ContentEncoder
 from dddmvc.features.mel import log_mel
 from dddmvc.features.pitch import PitchRange, contour_of
 from dddmvc.features.settings import Features
@@ -37,18 +36,16 @@ class Analysis:
 
     Attributes:
         features: Its settings.
-        encoder: Gives its content encoder, if it reads content.
+        encode: From an (L,) wave to its (T, D) content, if it reads content.
         keeps_wave: Whether it reads the waveform.
     """
 
     features: Features
-    encoder: Callable[[], ContentEncoder] | None
+    encode: Callable[[Tensor], Tensor] | None
     keeps_wave: bool = False
 
     def content(self, wave: Tensor) -> Tensor:
-        return (
-            self.encoder().encode(wave).cpu() if self.encoder else torch.empty(len(wave) // HOP, 0)
-        ).half()
+        return (self.encode(wave).cpu() if self.encode else torch.empty(len(wave) // HOP, 0)).half()
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +106,7 @@ class Voice:
     def serves(self, how: Analysis) -> bool:
         """Whether it holds all that such an analysis would."""
         has_content = self.features == how.features and self.content.shape[1] > 0
-        return (has_content or not how.encoder) and (self.wave is not None or not how.keeps_wave)
+        return (has_content or not how.encode) and (self.wave is not None or not how.keeps_wave)
 
     @torch.no_grad()
     def analysed_again(self, how: Analysis, vocoder: Vocoder) -> Voice:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dddmvc.features.mel import N_FFT, N_MELS, mel_filters
+from dddmvc.features.mel import mel_to_bins
 
 Draw = Callable[..., Tensor]
 """`draw(torch.rand, *shape)` gives random numbers, (B, *shape), on the batch's device."""
@@ -69,9 +69,7 @@ def revoiced(magnitude: Tensor, mel_change: Tensor, pitch_ratio: Tensor) -> Tens
     origin = torch.linspace(0, 1, bins, device=device) / pitch_ratio
     harmonics = _read_at(log_magnitude - envelope, 1 - (1 - origin % 2).abs())
 
-    filters = mel_filters(N_FFT, N_MELS, device).T[None]
-    filters = _read_at(filters, torch.linspace(0.002, 0.99, bins, device=device)[None])[0]
-    change = _envelope(mel_change @ (filters / filters.sum(0)) / 2).clamp(-_MAX_CHANGE, _MAX_CHANGE)
+    change = _envelope(mel_to_bins(mel_change, bins) / 2).clamp(-_MAX_CHANGE, _MAX_CHANGE)
     between = (change + torch.cat([change[:, 1:], change[:, -1:]], 1)) / 2
     change = torch.cat([torch.stack([change, between], 2).flatten(1, 2), change[:, -1:]], 1)
     return (envelope + change + harmonics).exp()

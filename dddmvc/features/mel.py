@@ -67,6 +67,12 @@ def power_to_mel(power: Tensor, n_mels: int = N_MELS, rate: int = SAMPLE_RATE) -
         return torch.log(power @ mel_filters(2 * power.shape[-1] - 2, n_mels, power.device, rate) + FLOOR)
 
 
+def mel_to_bins(values: Tensor, bins: int) -> Tensor:
+    """(B, T, M) values at the mel bands' peaks -> (B, T, bins), interpolated between them."""
+    filters = mel_filters(2 * bins - 2, N_MELS, values.device)[1:-1]  # No band holds the two ends.
+    return F.pad(values @ (filters / filters.sum(1, keepdim=True)).T, (1, 1), "replicate")
+
+
 def log_mel(wave: Tensor) -> Tensor:
     """(..., L) -> (..., T, M), a minute at a time."""
     parts = [

@@ -36,7 +36,7 @@ class DDDM(Backbone[Style]):
     calibration: Corrects the priors by their error on the reference.
     preconditioned: The denoisers predict a velocity, not the score. They are then trained on
         that velocity's error, which does not reach the priors.
-    restorer: Cleans the reference before anything else reads it.
+    restorer: Cleans the reference before anything else reads it, and the source before the encoder does.
     pitch: Turns F0 into codes. By default, the one that the `pitch` stage trained.
     exemplar_share: When converting, this share of each content frame is taken from its nearest in the
         reference. More gives a closer voice, and loses words.
@@ -71,6 +71,9 @@ class DDDM(Backbone[Style]):
         self.exemplar_share, self.contrast = exemplar_share, contrast
         self.needs_pitch = source_prior.needs_pitch
         self.guides = any(denoiser.told_of_mixup for denoiser in self.denoisers)
+
+    def cleaned(self, wave: Tensor) -> Tensor:
+        return wave if self.restorer is None else self.restorer.cleaned(wave)
 
     def style(self, reference: Speech) -> Style:
         return self.style_of(self._restored(reference), self.attributes(reference), wave=reference.wave)
