@@ -44,7 +44,7 @@ class Restorer(nn.Module):
         self.embed_floor = zeroed(nn.Linear(1, style_width, bias=False))
 
     def forward(self, mel: Tensor, content: Tensor, mask: Tensor, floor: Tensor | None = None) -> Tensor:
-        """The (B, T, M) mel as it would be with the (B,) noise floors, or by default as converting wants it."""
+        """The (B, T, M) mel as it would be with the (B,) noise floors. Converting gives none."""
         scaled = mel / MEL_SPREAD
         condition = self.condition(
             torch.cat([masked_mean(scaled, mask), _background(scaled, mask), self._asked(floor, mel)], 1)
