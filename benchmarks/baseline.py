@@ -22,6 +22,9 @@ class WholeEncoder(nn.Module):
         content: Tensor = self.model(padded, output_hidden_states=True).hidden_states[12]
         return content
 
+    def encode(self, wave: Tensor) -> Tensor:
+        return self.forward(wave[None])[0]
+
 
 def undo(network: nn.Module, *kinds: type[nn.Module]) -> None:
     """Put the plain layer back in place of each faster one of these kinds."""
