@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dddmvc.features.content import EDGE
+from dddmvc.features.wav2vec2 import EDGE
 from dddmvc.networks import UNet, fast_unet
 
 

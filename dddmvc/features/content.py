@@ -16,10 +16,8 @@ from dddmvc.features import whisper
 from dddmvc.features.hub import model_file, unreadable
 from dddmvc.features.mel import istft, mirrored, power_spectrum, stft
 from dddmvc.features.settings import Features
-from dddmvc.features.wav2vec2 import Wav2Vec2
+from dddmvc.features.wav2vec2 import EDGE, Wav2Vec2
 
-EDGE = 40
-"""Samples reflected at each end, so that the 400-sample window yields exactly L / 320 frames."""
 CHUNK, CONTEXT = 1000, 48
 
 

@@ -15,7 +15,9 @@ from dddmvc.audio.frames import HOP
 from dddmvc.features.hub import load_published, published_tensors
 from dddmvc.features.transformer import SelfAttention
 
-_WINDOW, _PIECE = 400, 64 * HOP
+EDGE = 40
+"""Samples to reflect at each end, so that the 400-sample window yields exactly L / 320 frames."""
+_PIECE = 64 * HOP
 _RENAMED = {
     r"^(wav2vec2\.)?(encoder\.|feature_extractor\.|feature_projection\.(?=projection))?": "",
     r"^feature_projection\.layer_norm": "projection_norm",
@@ -127,8 +129,8 @@ class Wav2Vec2(nn.Module):
         """A CPU takes a piece at a time, so that the wide first layers stay in its cache."""
         layers = [cast(_Conv, layer).for_pieces(wave) for layer in self.conv_layers]
         step, pieces = _PIECE if wave.is_cpu else wave.shape[1], []
-        for start in range(0, wave.shape[1] - _WINDOW + 1, step):
-            signal = wave[:, start : start + step + _WINDOW - HOP]
+        for start in range(0, wave.shape[1] - 2 * EDGE - HOP + 1, step):
+            signal = wave[:, start : start + step + 2 * EDGE]
             for layer in layers:
                 signal = layer(signal)
             pieces.append(signal)

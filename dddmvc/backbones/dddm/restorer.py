@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dddmvc.audio.frames import full_mask
-from dddmvc.features.mel import FLOOR, MEL_SPREAD, N_MELS, istft, log_mel, mel_to_bins, stft
+from dddmvc.features.mel import FLOOR, MEL_SPREAD, N_MELS, istft, mel_to_bins, power_to_mel, stft
 from dddmvc.networks.layers import ConvNeXt, masked_mean, zeroed
 from dddmvc.networks.registry import storable
 
@@ -61,7 +61,8 @@ class Restorer(nn.Module):
         """The (B, L) wave, turned down wherever its restored mel is."""
         if self.content_width:  # It needs the content first.
             return wave
-        mel, spectrum = log_mel(wave), stft(wave)
+        spectrum = stft(wave)
+        mel = power_to_mel(spectrum[:, :-1].abs().square())
         gains = ((self(mel, mel, full_mask(mel)) - mel).clamp(max=0) / 2).exp()
         return istft(spectrum * mel_to_bins(torch.cat([gains, gains[:, -1:]], 1), spectrum.shape[-1]))
 
