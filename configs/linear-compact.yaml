@@ -13,7 +13,7 @@ stages:
     model:
       network:
         class_path: GlottalVocoder
-        init_args: {input_width: 768, sample_rate: 24000, width: 256, blocks: 4, fine_width: 96, fine_blocks: 1}
+        init_args: {input_width: 768, sample_rate: 24000, width: 256, blocks: 4, fine_width: 96, fine_blocks: 1, clarity_db: 6.0}
       frames: content
       resolutions: [[96, 24, 16], [192, 48, 40], [768, 192, 128], [1536, 384, 160]]
       energy_score: true
