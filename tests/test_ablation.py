@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from dddmvc import InputError, save
+from dddmvc import InputError, VoiceConverter, save
 from dddmvc.common.bundled import bundled
 from dddmvc.evaluation import ablation
 from dddmvc.evaluation.grid import read_grid
@@ -69,6 +69,24 @@ def test_ablate_trains_scores_and_skips_what_is_done(tiny, trained, pairs, tmp_p
     assert again["steps=2"]["similarity"]["value"] == pytest.approx(
         systems["steps=2"]["similarity"]["value"], abs=0.01
     )
+
+
+def test_repeated_data_trains_one_model_that_each_pairs_file_scores(
+    tiny, trained, corpus, pairs, tmp_path, scorers
+):
+    for number in (0, 1):
+        shutil.copytree(corpus / f"speaker{number}", tmp_path / f"part{number}" / f"speaker{number}")
+    settings = {"config": f"compact,robust,{tiny[-1]}", "parts": str(trained), "trainer.max_steps": 1}
+    run = {f"train.{key}": value for key, value in settings.items()} | {"train.data.validation_speakers": 0}
+    grid, other = write_grid(tmp_path, runs=[run | {"name": "run"}]), shutil.copy(pairs, tmp_path / "q.csv")
+    places = "--data", tmp_path / "part0", "--data", tmp_path / "part1", "--pairs", pairs, "--pairs", other
+    systems = scored("ablate", tmp_path / "out", scorers, grid, *places)["systems"]
+    assert set(systems) == {"run pairs=p.csv", "run pairs=q.csv", "source", "source (q.csv)"}
+    (training,) = (tmp_path / "out" / "models").iterdir()
+    assert VoiceConverter.from_pretrained(training / "model").training_speakers[:2] == [
+        "speaker0",
+        "speaker1",
+    ]
 
 
 def test_a_changed_pairs_file_is_scored_again(pairs, tmp_path, scorers):

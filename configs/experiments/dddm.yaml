@@ -1,6 +1,4 @@
 # What each piece of the diffusion does: sampling on the bundled model, structure on equal runs of `small-dddm`.
-base:
-  protocol.limit: 10
 runs:
   - name: bundled
   - {name: priors alone, system.steps: 0}

@@ -9,10 +9,12 @@ from dddmvc.cli.scoring import add_scorers, chosen_scorers, once_each
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("file", help="such as configs/experiments/rewind.yaml")
-    parser.add_argument("--data", type=path, help="the speech to train on, if the runs train")
+    parser.add_argument(
+        "--data", type=path, action="append", help="the speech to train on; repeat it for more folders"
+    )
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--pairs", type=path, help="the pairs file to score on")
-    where.add_argument("--corpus", type=path, help="or a folder of speakers")
+    where.add_argument("--pairs", type=path, action="append", help="a pairs file to score on; repeatable")
+    where.add_argument("--corpus", type=path, action="append", help="or a folder of speakers; repeatable")
     parser.add_argument("--output", type=path, help="a folder for the results (default: runs/FILE)")
     parser.add_argument(
         "--set", type=setting, action="append", default=[], metavar="KEY=VALUE", help="for every run"
@@ -31,11 +33,15 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     from dddmvc.evaluation.grid import TRAINING_DATA, read_grid
     from dddmvc.evaluation.report import PAGE
 
-    places = {TRAINING_DATA: options.data, "protocol.pairs": options.pairs, "protocol.corpus": options.corpus}
+    # A list is an axis of the grid, so each test set is scored apart. A tuple is one value.
+    places = {
+        TRAINING_DATA: tuple(map(str, options.data or ())),
+        "protocol.pairs": list(map(str, options.pairs or ())),
+        "protocol.corpus": list(map(str, options.corpus or ())),
+    }
+    given = {key: paths if len(paths) > 1 else paths[0] for key, paths in places.items() if paths}
     overrides = once_each(options.set, "a list such as [1,2] makes a run of each")
-    variants = read_grid(
-        options.file, {key: str(value) for key, value in places.items() if value} | overrides
-    )
+    variants = read_grid(options.file, given | overrides)
     folder = options.output or Path("runs") / Path(options.file).stem
     print(
         Experiment(folder, chosen_scorers(options), options.project, options.gpus).run(variants, options.file)
