@@ -2,8 +2,9 @@ import json
 import shutil
 
 import pytest
+import yaml
 
-from dddmvc import InputError, VoiceConverter, save
+from dddmvc import InputError, save
 from dddmvc.common.bundled import bundled
 from dddmvc.evaluation import ablation
 from dddmvc.evaluation.grid import read_grid
@@ -83,10 +84,8 @@ def test_repeated_data_trains_one_model_that_each_pairs_file_scores(
     systems = scored("ablate", tmp_path / "out", scorers, grid, *places)["systems"]
     assert set(systems) == {"run pairs=p.csv", "run pairs=q.csv", "source", "source (q.csv)"}
     (training,) = (tmp_path / "out" / "models").iterdir()
-    assert VoiceConverter.from_pretrained(training / "model").training_speakers[:2] == [
-        "speaker0",
-        "speaker1",
-    ]
+    saved = yaml.safe_load((training / "dddm" / "config.yaml").read_text())
+    assert saved["data"]["root"] == [str(tmp_path / "part0"), str(tmp_path / "part1")]
 
 
 def test_a_changed_pairs_file_is_scored_again(pairs, tmp_path, scorers):
