@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -175,16 +176,26 @@ def test_no_one_file_ends_a_batch(here):
     assert [path.name for path in (here / "out").iterdir()] == ["3.wav"]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_batch_of_many_lengths_stays_within_its_memory(tmp_path):
-    speech = load(REFERENCE)
-    for number in range(1, 61):
-        save(tmp_path / "in" / f"{number}.wav", speech[: 1280 * number])
-    code = "from dddmvc.cli import main; main(); print(open('/proc/self/status').read())"
-    files = ["--source", tmp_path / "in", "--reference", REFERENCE, "--output", tmp_path / "out"]
-    status = python("-c", code, "convert", *files, "--device=cpu").stdout
-    assert len(list((tmp_path / "out").iterdir())) == 60
-    assert int(status.partition("VmHWM:")[2].split()[0]) < 1.5e6
+KERNELS_AFTER_A_COMMAND = """
+from dddmvc.cli import main
+main()
+import os, torch
+def convolve(length):
+    torch.conv2d(torch.zeros(2, 8, 8, length), torch.zeros(8, 8, 3, 3))
+for length in range(10, 160):
+    convolve(length)
+with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON_CREATION):
+    convolve(159), convolve(10)
+print("descriptions kept:", os.environ["LRU_CACHE_CAPACITY"])
+"""
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="the kernels are oneDNN's")
+def test_convert_keeps_the_kernels_of_recent_lengths_only(here):
+    files = ["--source", "a.wav", "--reference", "voice.wav", "--output", "out.wav", "--device=cpu"]
+    printed = python("-c", KERNELS_AFTER_A_COMMAND, "convert", "--model", "tiny", *files, cwd=here).stdout
+    assert re.findall(r"create:cache_(\w+),cpu,convolution", printed) == ["hit", "miss"]
+    assert "descriptions kept: 128" in printed
 
 
 def test_a_voice_does_not_replace_its_reference(here):
